@@ -1,0 +1,5 @@
+//! The settings file: its schema, loading and validation.
+
+mod model;
+
+pub use model::*;

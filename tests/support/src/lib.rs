@@ -1,0 +1,1 @@
+//! Starts real servers and proxies for the tests and benchmarks.
