@@ -1,1 +1,64 @@
-//! The table of Redis commands.
+//! The one table of Redis commands: how many arguments each takes, where its keys are, and how it
+//! is routed. Pure.
+
+mod index;
+mod keys;
+mod learned;
+mod route;
+mod table;
+
+pub use index::{lookup, named};
+pub use keys::KeyIndexes;
+pub use learned::Learned;
+pub use route::{Merge, Route, Session, Split, Subscription, Topic, Transaction};
+
+use crate::resp::Request;
+use keys::Keys;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Spec {
+    /// In lower case; a subcommand is written `config|set`.
+    pub name: &'static str,
+    /// As Redis counts it: with the name, and negative for "at least".
+    arity: i16,
+    keys: Keys,
+    pub route: Route,
+    /// Refused unless the pool lists it in `allow_commands`.
+    pub guarded: bool,
+    /// Its reply comes out of a Lua script as it went in, in RESP2 and RESP3 alike.
+    pub survives_lua: bool,
+}
+
+impl Spec {
+    /// Whether a request may have `count` arguments, the name included.
+    #[inline]
+    pub fn accepts(&self, count: usize) -> bool {
+        let arity = usize::from(self.arity.unsigned_abs());
+        count == arity || (self.arity < 0 && count > arity)
+    }
+
+    /// The index of the key, for the many commands that always have exactly one.
+    #[inline]
+    pub fn only_key(&self) -> Option<usize> {
+        match self.keys {
+            Keys::One(index) => Some(usize::from(index)),
+            _ => None,
+        }
+    }
+
+    /// Which arguments are keys. A request that Redis will call malformed may have none.
+    #[inline]
+    pub fn keys(&self, request: &Request) -> KeyIndexes {
+        self.keys.find(request)
+    }
+
+    /// Which arguments are patterns that name further keys, as SORT's BY and GET do.
+    pub fn key_patterns(&self, request: &Request) -> KeyIndexes {
+        self.keys.find_patterns(request)
+    }
+
+    /// Whether the shard may hold this request's reply back.
+    pub fn blocks(&self, request: &Request) -> bool {
+        self.route == Route::Blocking && self.keys.may_block(request)
+    }
+}

@@ -1,0 +1,167 @@
+//! Commands that the table lacks (modules, newer servers), as a shard's COMMAND describes them.
+
+use std::sync::{Mutex, PoisonError};
+
+use super::keys::{Begin, Extent, KeySpec, Keys};
+use super::{Route, Spec};
+use crate::resp::{Request, Value};
+
+/// Learned rows last as long as the table's own, so their number is bounded.
+const MAX_LEARNED: usize = 10_000;
+
+/// Every row learned so far, so that learning one again costs no memory.
+static KEPT: Mutex<Vec<&'static Spec>> = Mutex::new(Vec::new());
+
+/// What one pool has learned.
+#[derive(Debug, Default)]
+pub struct Learned(rustc_hash::FxHashMap<&'static [u8], &'static Spec>);
+
+impl Learned {
+    /// As `lookup` does for the table.
+    pub fn lookup(&self, request: &Request) -> Option<&'static Spec> {
+        let name = request.name().to_ascii_lowercase();
+        let command = *self.0.get(&*name).filter(|_| !name.contains(&b'|'))?;
+        let word = request.arg(1).filter(|_| command.route == Route::Container);
+        let name = word.map(|word| [name, word.to_ascii_lowercase()].join(&b'|'));
+        let subcommand = name.and_then(|name| self.0.get(&*name).copied());
+        subcommand.or(Some(command))
+    }
+
+    /// Takes one member of the RESP2 reply to COMMAND INFO.
+    pub fn learn(&mut self, description: &Value) {
+        let subcommands = members(description).get(9).map(members).unwrap_or_default();
+        for spec in [description].into_iter().chain(subcommands).filter_map(row) {
+            self.0.insert(spec.name.as_bytes(), spec);
+        }
+    }
+}
+
+fn row(description: &Value) -> Option<&'static Spec> {
+    let [name, arity, flags, first, last, step, newer @ ..] = members(description) else {
+        return None;
+    };
+    let name = str::from_utf8(text(name)?).ok()?.to_ascii_lowercase();
+    let has = |flag: &str| {
+        members(flags)
+            .iter()
+            .any(|v| text(v) == Some(flag.as_bytes()))
+    };
+    let specs = match newer.get(2) {
+        Some(specs) => members(specs).iter().map(key_spec).collect(),
+        None => plain_range(first, last, step),
+    };
+    // Some modules tell where their keys are only when they are shown a request.
+    let specs = specs.filter(|specs| !has("movablekeys") || specs.iter().any(moves));
+    let route = match &specs {
+        _ if newer.get(3).is_some_and(|list| !members(list).is_empty()) => Route::Container,
+        Some(specs) if !specs.is_empty() && has("blocking") => Route::Blocking,
+        Some(specs) if !specs.is_empty() => Route::Keyed,
+        _ => Route::SoleShard,
+    };
+    let row = Spec {
+        name: "",
+        arity: number(arity)?,
+        keys: Keys::None,
+        route,
+        guarded: has("admin"),
+        survives_lua: false,
+    };
+    keep(name, specs.unwrap_or_default(), row)
+}
+
+fn keep(name: String, specs: Vec<KeySpec>, row: Spec) -> Option<&'static Spec> {
+    let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+    let is_same = |known: &&&Spec| {
+        known.name == name
+            && matches!(known.keys, Keys::Described(known) if known == specs)
+            && (known.arity, known.route, known.guarded) == (row.arity, row.route, row.guarded)
+    };
+    if let Some(known) = kept.iter().find(is_same) {
+        return Some(known);
+    }
+    if kept.len() >= MAX_LEARNED {
+        return None;
+    }
+    let (name, keys) = (name.leak(), Keys::Described(specs.leak()));
+    kept.push(Box::leak(Box::new(Spec { name, keys, ..row })));
+    kept.last().copied()
+}
+
+fn moves(spec: &KeySpec) -> bool {
+    matches!(spec.begin, Begin::After { .. }) || matches!(spec.extent, Extent::Counted { .. })
+}
+
+/// Servers before Redis 7 give only the first key, the last and the step.
+fn plain_range(first: &Value, last: &Value, step: &Value) -> Option<Vec<KeySpec>> {
+    let (first, last): (i16, i16) = (number(first)?, number(last)?);
+    if first == 0 {
+        return Some(Vec::new());
+    }
+    let begin = Begin::At(first.try_into().ok()?);
+    let last = if last < 0 { last } else { last - first };
+    let (step, share) = (size(step)?, 1);
+    let extent = Extent::Range { last, step, share };
+    Some(vec![KeySpec { begin, extent }])
+}
+
+fn key_spec(spec: &Value) -> Option<KeySpec> {
+    let (kind, detail) = typed(field(spec, "begin_search")?)?;
+    let begin = match kind {
+        b"index" => Begin::At(size(field(detail, "index")?)?),
+        b"keyword" => Begin::After {
+            keyword: text(field(detail, "keyword")?)?.to_vec(),
+            from: number(field(detail, "startfrom")?)?,
+        },
+        _ => return None,
+    };
+    let (kind, detail) = typed(field(spec, "find_keys")?)?;
+    let step = size(field(detail, "keystep")?)?;
+    let extent = match kind {
+        b"range" => Extent::Range {
+            last: number(field(detail, "lastkey")?)?,
+            step,
+            share: size(field(detail, "limit")?)?,
+        },
+        b"keynum" => Extent::Counted {
+            count: size(field(detail, "keynumidx")?)?,
+            first: size(field(detail, "firstkey")?)?,
+            step,
+        },
+        _ => return None,
+    };
+    Some(KeySpec { begin, extent })
+}
+
+fn typed(map: &Value) -> Option<(&[u8], &Value)> {
+    Some((text(field(map, "type")?)?, field(map, "spec")?))
+}
+
+fn field<'a>(map: &'a Value, name: &str) -> Option<&'a Value> {
+    let mut pairs = members(map).chunks_exact(2);
+    pairs.find_map(|pair| (text(&pair[0])? == name.as_bytes()).then_some(&pair[1]))
+}
+
+fn members(value: &Value) -> &[Value] {
+    match value {
+        Value::Array(members) => members,
+        _ => &[],
+    }
+}
+
+fn text(value: &Value) -> Option<&[u8]> {
+    match value {
+        Value::BulkString(text) | Value::SimpleString(text) => Some(text),
+        _ => None,
+    }
+}
+
+fn number(value: &Value) -> Option<i16> {
+    match value {
+        Value::Integer(number) => i16::try_from(*number).ok(),
+        _ => None,
+    }
+}
+
+fn size(value: &Value) -> Option<usize> {
+    number(value)?.try_into().ok()
+}
