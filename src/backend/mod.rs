@@ -1,1 +1,24 @@
-//! Connections to Redis.
+//! Connections to one Redis: dial, handshake, pipeline, time out, reconnect.
+//!
+//! A [`Backend`] is one server as one worker knows it. It opens [`Connection`]s, which have one
+//! user each. A [`Link`] shares one connection between many clients, and replaces it when it breaks.
+
+mod backoff;
+mod buffers;
+mod connection;
+mod dial;
+mod error;
+mod link;
+mod pending;
+mod sentinel;
+mod server;
+mod stream;
+
+pub use backoff::Backoff;
+pub use buffers::{ReadBuffer, WriteQueue};
+pub use connection::{Connection, Dialect};
+pub use error::{Error, Failure};
+pub use link::{Link, Outcome, Recipient, ReplyTo};
+pub use pending::Pending;
+pub use server::Backend;
+pub use stream::Stream;

@@ -13,7 +13,9 @@ impl Counter {
     }
 
     pub fn add(&self, amount: usize) {
-        self.0.fetch_add(amount as u64, Relaxed);
+        if amount != 0 {
+            self.0.fetch_add(amount as u64, Relaxed);
+        }
     }
 
     pub fn get(&self) -> u64 {

@@ -1,0 +1,196 @@
+//! What a socket has sent and what it is owed. An idle socket holds almost no memory.
+
+use std::cell::Cell;
+use std::collections::VecDeque;
+use std::io::{self, IoSlice};
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes, BytesMut};
+use smallvec::SmallVec;
+use tokio::io::{AsyncReadExt, AsyncWrite};
+
+use super::Stream;
+use crate::resp::LARGE_FRAME_BYTES;
+
+const READ_BYTES: usize = 64 * 1024;
+/// An unfinished frame below this size is moved out, so that the read buffer can be lent again.
+const SMALL_REST_BYTES: usize = 16 * 1024;
+const IDLE_WRITE_BYTES: usize = 4 * 1024;
+const SLICES_PER_WRITE: usize = 32;
+
+thread_local! {
+    /// Lent to whichever socket is being read, which also keeps it in the CPU's cache.
+    static SPARE: Cell<BytesMut> = Cell::default();
+}
+
+#[derive(Debug, Default)]
+pub struct ReadBuffer {
+    pub bytes: BytesMut,
+    source: Source,
+}
+
+#[derive(Debug, Default, PartialEq)]
+enum Source {
+    #[default]
+    Rest,
+    Spare,
+    Grown,
+}
+
+impl ReadBuffer {
+    /// Reads once. Zero means that the peer has closed.
+    #[inline]
+    pub fn poll_fill(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut Stream,
+    ) -> Poll<io::Result<usize>> {
+        // Checked first, so that waking a task for a write does not move buffers about.
+        if let Stream::Tcp(socket) = stream
+            && socket.poll_read_ready(cx)?.is_pending()
+        {
+            self.give_back();
+            return Poll::Pending;
+        }
+        self.make_room();
+        let read = pin!(stream.read_buf(&mut self.bytes)).poll(cx);
+        if read.is_pending() {
+            self.give_back();
+        }
+        read
+    }
+
+    fn make_room(&mut self) {
+        if self.bytes.capacity() - self.bytes.len() >= SMALL_REST_BYTES {
+            return;
+        }
+        self.give_back();
+        if self.source == Source::Rest {
+            let mut spare = SPARE.take();
+            if !spare.try_reclaim(READ_BYTES) {
+                spare = BytesMut::with_capacity(READ_BYTES);
+            }
+            spare.extend_from_slice(&self.bytes);
+            self.bytes = spare;
+            self.source = Source::Spare;
+        } else {
+            // Grows with what has arrived, never with a length that the peer merely declared.
+            self.bytes.reserve(self.bytes.len().max(READ_BYTES));
+            self.source = Source::Grown;
+        }
+    }
+
+    #[inline]
+    fn give_back(&mut self) {
+        if self.source == Source::Rest || self.bytes.len() >= SMALL_REST_BYTES {
+            return;
+        }
+        let rest = BytesMut::from(&self.bytes[..]);
+        let mut used = std::mem::replace(&mut self.bytes, rest);
+        if std::mem::take(&mut self.source) == Source::Spare {
+            used.clear();
+            SPARE.set(used);
+        }
+    }
+}
+
+/// Small frames are gathered for one write; large ones are queued as they are.
+#[derive(Debug, Default)]
+pub struct WriteQueue {
+    chunks: VecDeque<Bytes>,
+    chunk_bytes: usize,
+    tail: BytesMut,
+}
+
+impl WriteQueue {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.chunk_bytes + self.tail.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    #[inline]
+    pub fn push(&mut self, frame: &Bytes) {
+        if frame.len() >= LARGE_FRAME_BYTES {
+            self.seal();
+            self.push_chunk(frame.clone());
+        } else {
+            self.tail().extend_from_slice(frame);
+        }
+    }
+
+    /// For encoding in place, behind all that is queued.
+    #[inline]
+    pub fn tail(&mut self) -> &mut BytesMut {
+        if self.tail.len() >= READ_BYTES {
+            self.seal();
+        }
+        &mut self.tail
+    }
+
+    /// Writes until the queue is empty or the socket is full.
+    pub fn poll_flush(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut Stream,
+    ) -> Poll<io::Result<()>> {
+        let mut stream = Pin::new(stream);
+        while !self.is_empty() {
+            let written = if self.chunks.is_empty() {
+                ready!(stream.as_mut().poll_write(cx, &self.tail))?
+            } else {
+                ready!(stream.as_mut().poll_write_vectored(cx, &self.slices()))?
+            };
+            if written == 0 {
+                return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
+            }
+            self.consume(written);
+        }
+        stream.poll_flush(cx)
+    }
+
+    fn slices(&self) -> SmallVec<[IoSlice<'_>; SLICES_PER_WRITE]> {
+        let pieces = self.chunks.iter().map(|chunk| &chunk[..]);
+        let pieces = pieces.chain([&self.tail[..]]).take(SLICES_PER_WRITE);
+        pieces.map(IoSlice::new).collect()
+    }
+
+    fn consume(&mut self, mut written: usize) {
+        if written == self.len() {
+            self.chunks = VecDeque::new();
+            self.chunk_bytes = 0;
+            self.tail.clear();
+            if self.tail.capacity() > IDLE_WRITE_BYTES {
+                self.tail = BytesMut::new();
+            }
+            return;
+        }
+        if written > self.chunk_bytes {
+            self.seal();
+        }
+        self.chunk_bytes -= written;
+        while let Some(chunk) = self.chunks.pop_front_if(|chunk| chunk.len() <= written) {
+            written -= chunk.len();
+        }
+        if let Some(chunk) = self.chunks.front_mut() {
+            chunk.advance(written);
+        }
+    }
+
+    fn seal(&mut self) {
+        if !self.tail.is_empty() {
+            let tail = std::mem::take(&mut self.tail);
+            self.push_chunk(tail.freeze());
+        }
+    }
+
+    fn push_chunk(&mut self, chunk: Bytes) {
+        self.chunk_bytes += chunk.len();
+        self.chunks.push_back(chunk);
+    }
+}

@@ -1,0 +1,65 @@
+//! Why a server could not be used, and what that means for a request.
+
+use std::io;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use crate::resp::{Malformed, encode, error_text};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Io(String),
+    #[error("Connection closed by the server")]
+    Closed,
+    #[error("Connection timed out")]
+    TimedOut,
+    #[error("Protocol error: {0}")]
+    Malformed(#[from] Malformed),
+    #[error("The server said, unasked: {0}")]
+    Unasked(String),
+    #[error("{command} was refused: {reply}")]
+    Refused { command: String, reply: String },
+    #[error("{0}")]
+    Sentinel(String),
+    #[error("Too many requests are waiting for an answer")]
+    Overloaded,
+}
+
+impl Error {
+    /// For a frame that answers no request, such as "max number of clients reached".
+    pub fn unasked(frame: &[u8]) -> Self {
+        Self::Unasked(encode::quoted(error_text(frame).unwrap_or(b"a reply")))
+    }
+}
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        let text = error.to_string();
+        let words = text.split(" (os error").next().unwrap_or(&text);
+        Self::Io(words.to_owned())
+    }
+}
+
+/// A request that got no reply from its server.
+#[derive(Debug, Clone)]
+pub struct Failure {
+    pub server: Rc<str>,
+    pub cause: Error,
+    /// If so, the outcome is unknown and the request must not be sent again.
+    pub may_have_run: bool,
+}
+
+impl Failure {
+    /// Starts with the cause, as twemproxy's errors do.
+    pub fn reply(&self) -> Bytes {
+        let outcome = if self.may_have_run {
+            "the command may or may not have run"
+        } else {
+            "the command was not sent"
+        };
+        let Self { cause, server, .. } = self;
+        encode::error(format!("ERR {cause} (shard {server}; {outcome})"))
+    }
+}

@@ -1,0 +1,122 @@
+//! The task behind a link: connects on demand, moves bytes, and fails what cannot be answered.
+
+use std::future::poll_fn;
+use std::pin::{Pin, pin};
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use tokio::time::{Instant, Sleep, sleep, sleep_until};
+
+use super::Shared;
+use crate::backend::{Backoff, Connection, Error};
+
+pub(super) async fn run(link: Rc<Shared>) {
+    let mut backoff = Backoff::default();
+    while poll_fn(|cx| poll_demand(&link, cx)).await {
+        let Err(error) = serve(&link, &mut backoff).await else {
+            break;
+        };
+        link.backend.failed(&error);
+        link.backend.watch_until_up();
+        let pause = backoff.next_pause();
+        let aborted = {
+            let mut queue = link.queue.borrow_mut();
+            queue.paused_by = (!pause.is_zero()).then(|| error.clone());
+            queue.abort()
+        };
+        link.queue.borrow_mut().publish(&link.backend.metrics);
+        for (reply_to, may_have_run) in aborted {
+            reply_to.deliver(Err(link.backend.failure(error.clone(), may_have_run)));
+        }
+        if !pause.is_zero() {
+            sleep(pause).await;
+            link.queue.borrow_mut().paused_by = None;
+        }
+    }
+}
+
+/// True when a connection is needed, false when none ever will be.
+fn poll_demand(link: &Shared, cx: &Context<'_>) -> Poll<bool> {
+    let mut queue = link.queue.borrow_mut();
+    if std::mem::take(&mut queue.wants_connection) || !queue.is_empty() {
+        return Poll::Ready(true);
+    }
+    if queue.abandoned {
+        return Poll::Ready(false);
+    }
+    queue.park(cx, &link.backend.metrics);
+    Poll::Pending
+}
+
+/// Runs one connection until it fails, or until the link is dropped and has nothing left to do.
+async fn serve(link: &Shared, backoff: &mut Backoff) -> Result<(), Error> {
+    let mut moved = pin!(link.backend.moved());
+    let mut traffic = pin!(async {
+        let mut connection = link.backend.connect(link.dialect).await?;
+        poll_fn(|cx| match exchange(link, &mut connection, backoff, cx) {
+            Ok(()) => Poll::Pending,
+            Err(error) => Poll::Ready(Err(error)),
+        })
+        .await
+    });
+    let mut timer = None;
+    poll_fn(|cx| {
+        if let Poll::Ready(error) = moved.as_mut().poll(cx) {
+            return Poll::Ready(Err(error));
+        }
+        if let Poll::Ready(ended) = traffic.as_mut().poll(cx) {
+            return Poll::Ready(ended);
+        }
+        let mut queue = link.queue.borrow_mut();
+        queue.park(cx, &link.backend.metrics);
+        match queue.deadline() {
+            Some(deadline) if has_passed(deadline, &mut timer, cx) => {
+                Poll::Ready(Err(Error::TimedOut))
+            }
+            _ if queue.abandoned && queue.is_empty() => Poll::Ready(Ok(())),
+            _ => Poll::Pending,
+        }
+    })
+    .await
+}
+
+/// Hands out the replies that have come, then writes all that is queued at once.
+fn exchange(
+    link: &Shared,
+    connection: &mut Connection,
+    backoff: &mut Backoff,
+    cx: &mut Context<'_>,
+) -> Result<(), Error> {
+    while let Poll::Ready(reply) = connection.poll_frame(cx)? {
+        // A push answers nothing, and nobody on a shared connection has asked for one.
+        if reply.starts_with(b">") {
+            continue;
+        }
+        let reply_to = link.queue.borrow_mut().answer(reply.len());
+        reply_to
+            .ok_or_else(|| Error::unasked(&reply))?
+            .deliver(Ok(reply));
+        link.backend.succeeded();
+        backoff.reset();
+    }
+    let mut queue = link.queue.borrow_mut();
+    let _ = connection.poll_write(cx, &mut queue.output)?;
+    queue.note_written();
+    Ok(())
+}
+
+/// Deadlines only rise, so one timer serves them all and is moved only when it goes off.
+fn has_passed(
+    deadline: Instant,
+    timer: &mut Option<Pin<Box<Sleep>>>,
+    cx: &mut Context<'_>,
+) -> bool {
+    let timer = timer.get_or_insert_with(|| Box::pin(sleep_until(deadline)));
+    while timer.as_mut().poll(cx).is_ready() {
+        if timer.deadline() >= deadline {
+            return true;
+        }
+        timer.as_mut().reset(deadline);
+    }
+    false
+}

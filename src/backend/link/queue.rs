@@ -1,0 +1,215 @@
+//! The requests of a link that have no outcome yet.
+
+use std::collections::VecDeque;
+use std::task::{Context, Waker};
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use super::ReplyTo;
+use crate::backend::{Error, WriteQueue};
+use crate::metrics::ServerMetrics;
+
+/// Each client limits what it has in flight, but clients can leave and come back. Past these
+/// limits, a server that has stopped answering is sent nothing more.
+const MAX_UNSENT_BYTES: usize = 64 * 1024 * 1024;
+const MAX_REQUESTS: usize = 256 * 1024;
+const STALLED_AFTER: Duration = Duration::from_secs(1);
+/// Room for the usual number of requests in flight; a burst's extra is given back.
+const IDLE_CAPACITY: usize = 4096;
+
+pub(super) struct Entry {
+    pub reply_to: ReplyTo,
+    bytes: usize,
+    deadline: Option<Instant>,
+}
+
+/// Running totals, published to the shared counters once per turn and not once per request.
+#[derive(Debug, Clone, Copy, Default)]
+struct Totals {
+    queued: Amount,
+    written: Amount,
+    ended: Amount,
+    replies: Amount,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+struct Amount {
+    count: usize,
+    bytes: usize,
+}
+
+impl Amount {
+    #[inline]
+    fn add(&mut self, bytes: usize) {
+        self.count += 1;
+        self.bytes += bytes;
+    }
+
+    fn since(self, earlier: Self) -> Self {
+        Self {
+            count: self.count - earlier.count,
+            bytes: self.bytes - earlier.bytes,
+        }
+    }
+}
+
+pub(super) struct Queue {
+    pub output: WriteQueue,
+    /// While set, requests fail at once with this cause.
+    pub paused_by: Option<Error>,
+    pub wants_connection: bool,
+    pub abandoned: bool,
+    entries: VecDeque<Entry>,
+    timeout: Option<Duration>,
+    /// When the queue was first seen over its limits since the last reply.
+    full_since: Option<Instant>,
+    driver: Option<Waker>,
+    totals: Totals,
+    published: Totals,
+}
+
+impl Queue {
+    pub fn new(timeout: Option<Duration>) -> Self {
+        Self {
+            output: WriteQueue::default(),
+            paused_by: None,
+            wants_connection: false,
+            abandoned: false,
+            entries: VecDeque::new(),
+            timeout,
+            full_since: None,
+            driver: None,
+            totals: Totals::default(),
+            published: Totals::default(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.entries.front()?.deadline
+    }
+
+    #[inline]
+    pub fn refusal(&self) -> Option<Error> {
+        if self
+            .full_since
+            .is_some_and(|since| since.elapsed() > STALLED_AFTER)
+        {
+            return Some(Error::Overloaded);
+        }
+        self.paused_by.clone()
+    }
+
+    #[inline]
+    pub fn push(&mut self, frame: &Bytes, reply_to: ReplyTo) {
+        if self.output.len() > MAX_UNSENT_BYTES || self.entries.len() > MAX_REQUESTS {
+            self.full_since.get_or_insert_with(Instant::now);
+        }
+        self.output.push(frame);
+        self.totals.queued.add(frame.len());
+        self.entries.push_back(Entry {
+            reply_to,
+            bytes: frame.len(),
+            deadline: self.timeout.map(|timeout| Instant::now() + timeout),
+        });
+        self.wake_driver();
+    }
+
+    /// The request that a reply of this size answers.
+    #[inline]
+    pub fn answer(&mut self, reply_bytes: usize) -> Option<ReplyTo> {
+        // A reply to a request that is not wholly written is the server's parting complaint.
+        if self.totals.ended.count == self.totals.written.count {
+            return None;
+        }
+        let entry = self.entries.pop_front()?;
+        self.totals.ended.add(entry.bytes);
+        self.totals.replies.add(reply_bytes);
+        self.full_since = None;
+        Some(entry.reply_to)
+    }
+
+    /// Takes note of what a write has taken out of `output`.
+    pub fn note_written(&mut self) {
+        let totals = &mut self.totals;
+        if self.output.is_empty() {
+            totals.written = totals.queued;
+            return;
+        }
+        let written_bytes = totals.queued.bytes - self.output.len();
+        for entry in self
+            .entries
+            .range(totals.written.count - totals.ended.count..)
+        {
+            if totals.written.bytes + entry.bytes > written_bytes {
+                break;
+            }
+            totals.written.add(entry.bytes);
+        }
+    }
+
+    /// Empties the queue, and tells of each request whether the server may have run it.
+    pub fn abort(&mut self) -> impl Iterator<Item = (ReplyTo, bool)> + use<> {
+        self.note_written();
+        let written = self.totals.written.count - self.totals.ended.count;
+        self.totals.written = self.totals.queued;
+        self.totals.ended = self.totals.queued;
+        self.output = WriteQueue::default();
+        self.full_since = None;
+        let entries = std::mem::take(&mut self.entries).into_iter().enumerate();
+        entries.map(move |(index, entry)| (entry.reply_to, index < written))
+    }
+
+    /// Ends a turn of the driver, which is woken again by the next request.
+    pub fn park(&mut self, cx: &Context<'_>, metrics: &ServerMetrics) {
+        self.driver.get_or_insert_with(|| cx.waker().clone());
+        if self.entries.is_empty() {
+            self.entries.shrink_to(IDLE_CAPACITY);
+        }
+        self.publish(metrics);
+    }
+
+    pub fn publish(&mut self, metrics: &ServerMetrics) {
+        let (now, before) = (self.totals, self.published);
+        self.published = now;
+        let queued = now.queued.since(before.queued);
+        let written = now.written.since(before.written);
+        let ended = now.ended.since(before.ended);
+        let replies = now.replies.since(before.replies);
+        let change = |gained: usize, lost: usize| gained as i64 - lost as i64;
+        metrics.requests.add(queued.count);
+        metrics.request_bytes.add(queued.bytes);
+        metrics.responses.add(replies.count);
+        metrics.response_bytes.add(replies.bytes);
+        metrics.unsent.add(change(queued.count, written.count));
+        metrics
+            .unsent_bytes
+            .add(change(queued.bytes, written.bytes));
+        metrics.unanswered.add(change(written.count, ended.count));
+        metrics
+            .unanswered_bytes
+            .add(change(written.bytes, ended.bytes));
+    }
+
+    pub fn ask_to_connect(&mut self) {
+        self.wants_connection = true;
+        self.wake_driver();
+    }
+
+    pub fn abandon(&mut self) {
+        self.abandoned = true;
+        self.wake_driver();
+    }
+
+    #[inline]
+    fn wake_driver(&mut self) {
+        if let Some(driver) = self.driver.take() {
+            driver.wake();
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! One server as one worker knows it: where it is, and how it has been doing.
+
+use std::cell::Cell;
+use std::rc::{Rc, Weak};
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+
+use super::sentinel::Follower;
+use super::{Backoff, Connection, Dialect, Error, Failure};
+use crate::config::{Address, Endpoint};
+use crate::metrics::ServerMetrics;
+
+const PING_TIMEOUT: Duration = Duration::from_secs(2);
+
+#[derive(Debug)]
+pub struct Backend {
+    pub name: Rc<str>,
+    pub metrics: Arc<ServerMetrics>,
+    /// For logs, such as `shard a of pool main`.
+    title: String,
+    endpoint: Endpoint,
+    sentinel: Option<Follower>,
+    failures: Cell<u32>,
+    failed: Notify,
+    watched: Cell<bool>,
+}
+
+impl Backend {
+    /// `role` is `shard` or `master`. The server counts as up until something fails.
+    pub fn new(
+        pool: &str,
+        role: &str,
+        name: &str,
+        endpoint: Endpoint,
+        metrics: Arc<ServerMetrics>,
+    ) -> Rc<Self> {
+        if metrics.errors.get() + metrics.timeouts.get() == 0 {
+            metrics.up.set(true);
+        }
+        let sentinel = match &endpoint.address {
+            Address::Sentinel {
+                master_name,
+                sentinels,
+            } => Some(Follower::start(master_name, sentinels)),
+            _ => None,
+        };
+        Rc::new(Self {
+            name: name.into(),
+            metrics,
+            title: format!("{role} {name} of pool {pool}"),
+            endpoint,
+            sentinel,
+            failures: Cell::new(0),
+            failed: Notify::new(),
+            watched: Cell::new(false),
+        })
+    }
+
+    pub fn title(&self) -> &str {
+        &self.title
+    }
+
+    /// Opens a connection of the caller's own. Race its use against [`Self::moved`].
+    pub async fn connect(&self, dialect: Dialect) -> Result<Connection, Error> {
+        let mut connection = match &self.sentinel {
+            Some(sentinel) => sentinel.connect(&self.endpoint).await?,
+            None => Connection::log_in(&self.endpoint.address, &self.endpoint).await?,
+        };
+        connection.adopt(dialect).await?;
+        connection.counted = Some(self.metrics.connections.hold());
+        self.metrics.connections_opened.increment();
+        Ok(connection)
+    }
+
+    /// Ends when Sentinel names another master than it does now; without Sentinel, never.
+    /// Call it before [`Self::connect`], and drop the connection when it ends.
+    pub fn moved(&self) -> impl Future<Output = Error> + use<> {
+        let moved = self.sentinel.as_ref().map(Follower::moved);
+        async move {
+            match moved {
+                Some(moved) => moved.await,
+                None => std::future::pending().await,
+            }
+        }
+    }
+
+    /// Whether the server answers a PING on a new connection.
+    pub async fn probe(&self) -> bool {
+        let ping = async {
+            self.connect(Dialect::default())
+                .await?
+                .demand(&["PING"])
+                .await
+        };
+        match timeout(PING_TIMEOUT, ping).await {
+            Ok(Ok(_)) => self.succeeded(),
+            // It is there, and its ACL merely leaves PING out.
+            Ok(Err(Error::Refused { reply, .. })) if reply.starts_with("NOPERM") => {
+                self.succeeded()
+            }
+            Ok(Err(error)) => {
+                self.is_down(&error);
+                return false;
+            }
+            Err(_) => {
+                self.is_down(&Error::TimedOut);
+                return false;
+            }
+        }
+        true
+    }
+
+    /// Ends once this many connections in a row have failed, with no reply in between.
+    pub async fn has_failed(&self, times: u32) {
+        while self.failures.get() < times {
+            self.failed.notified().await;
+        }
+    }
+
+    /// Records that the server has answered.
+    #[inline]
+    pub fn succeeded(&self) {
+        self.failures.set(0);
+        if !self.metrics.up.get() && self.metrics.up.set(true) {
+            tracing::info!("{} is up", self.title);
+        }
+    }
+
+    /// Records that a connection broke, timed out or could not be made.
+    pub fn failed(self: &Rc<Self>, error: &Error) {
+        match error {
+            Error::Closed => self.metrics.eof.increment(),
+            Error::TimedOut => self.metrics.timeouts.increment(),
+            _ => self.metrics.errors.increment(),
+        }
+        self.failures.set(self.failures.get().saturating_add(1));
+        self.failed.notify_waiters();
+        // Servers close idle connections too, so a close alone says nothing.
+        if *error != Error::Closed {
+            self.is_down(error);
+        }
+    }
+
+    /// Probes in the background until the server answers, so that its state is known without traffic.
+    pub fn watch_until_up(self: &Rc<Self>) {
+        if !self.watched.replace(true) {
+            tokio::task::spawn_local(watch(Rc::downgrade(self)));
+        }
+    }
+
+    pub fn failure(&self, cause: Error, may_have_run: bool) -> Failure {
+        Failure {
+            server: Rc::clone(&self.name),
+            cause,
+            may_have_run,
+        }
+    }
+
+    fn is_down(&self, error: &Error) {
+        if self.metrics.up.set(false) {
+            tracing::warn!("{} is down: {error}", self.title);
+        }
+    }
+}
+
+async fn watch(backend: Weak<Backend>) {
+    let mut backoff = Backoff::default();
+    loop {
+        sleep(backoff.next_pause()).await;
+        let Some(backend) = backend.upgrade() else {
+            return;
+        };
+        if backend.probe().await {
+            return backend.watched.set(false);
+        }
+    }
+}
