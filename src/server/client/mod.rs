@@ -1,0 +1,44 @@
+//! One client connection. `connection` reads and writes, `session` decides what a request is,
+//! `order` decides when it may start, `work` runs it, and `replies` puts the answers back in order.
+
+mod connection;
+mod order;
+mod replies;
+mod session;
+mod work;
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::io::AsyncWriteExt;
+
+use super::pool::Pool;
+use crate::backend::Stream;
+use connection::{Connection, Ending};
+pub(super) use replies::Replies;
+
+const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
+
+pub async fn serve(pool: Rc<Pool>, mut stream: Stream, peer: String) {
+    let mut connection = Connection::new(Rc::clone(&pool), &peer);
+    let ending = poll_fn(|cx| connection.poll(cx, &mut stream)).await;
+    drop(connection);
+    match &ending {
+        Ending::ClientClosed => pool.metrics.client_eof.increment(),
+        Ending::Finished => {}
+        Ending::Refused(reason) | Ending::Broken(reason) => {
+            pool.metrics.client_errors.increment();
+            tracing::debug!("closed client {peer}: {reason}");
+        }
+    }
+    if matches!(ending, Ending::Finished | Ending::Refused(_)) {
+        let _ = tokio::time::timeout(GOODBYE_TIMEOUT, say_goodbye(stream)).await;
+    }
+}
+
+/// Closing with input unread resets the connection, which can destroy the last replies on their way.
+async fn say_goodbye(mut stream: Stream) -> std::io::Result<u64> {
+    stream.shutdown().await?;
+    tokio::io::copy(&mut stream, &mut tokio::io::sink()).await
+}

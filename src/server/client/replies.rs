@@ -1,0 +1,229 @@
+//! A slot for each request's reply, so that replies leave in request order however they arrive.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io;
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+
+use bytes::Bytes;
+
+use crate::backend::{Outcome, Recipient, Stream, WriteQueue};
+use crate::metrics::PoolMetrics;
+use crate::resp;
+
+const MAX_SLOTS: usize = 4096;
+/// No further request is taken while those without a reply add up to this.
+const MAX_REQUEST_BYTES: usize = 2 * 1024 * 1024;
+/// No further request is taken while this much waits for the client to read it. It is generous,
+/// because many clients write a whole pipeline before they read any of it.
+const PAUSE_OUTPUT_BYTES: usize = 32 * 1024 * 1024;
+/// Replies that were already on their way can pass the pause. Past this the client is closed.
+const MAX_OUTPUT_BYTES: usize = 512 * 1024 * 1024;
+
+/// Data commands in flight are limited to what should yield this much, going by recent replies.
+const WINDOW_BYTES: usize = 8 * 1024 * 1024;
+const MIN_WINDOW: usize = 2;
+const FIRST_WINDOW: usize = 32;
+const MAX_WINDOW: usize = 512;
+
+const IDLE_SLOTS: usize = 64;
+
+pub struct Replies {
+    state: RefCell<State>,
+    metrics: Arc<PoolMetrics>,
+}
+
+/// What the shards have delivered since the connection last looked.
+#[derive(Debug, Default)]
+pub struct Answered {
+    pub count: usize,
+    pub any_unknown_outcome: bool,
+}
+
+#[derive(Default)]
+struct State {
+    /// The number of the request whose slot is first.
+    first: u64,
+    slots: VecDeque<Slot>,
+    output: WriteQueue,
+    /// Replies that are waiting in slots for an earlier one.
+    early_bytes: usize,
+    request_bytes: usize,
+    /// The largest recent reply; it fades as smaller ones come.
+    reply_bytes: usize,
+    answered: Answered,
+    /// The client is gone or hopeless, and replies are thrown away.
+    closed: bool,
+    connection: Option<Waker>,
+}
+
+enum Slot {
+    Open { request_bytes: usize },
+    Filled(Bytes),
+}
+
+impl Replies {
+    pub fn new(metrics: Arc<PoolMetrics>) -> Self {
+        let state = RefCell::new(State {
+            reply_bytes: WINDOW_BYTES / FIRST_WINDOW,
+            ..State::default()
+        });
+        Self { state, metrics }
+    }
+
+    /// Keeps a place for the next request's reply, and returns that request's number.
+    #[inline]
+    pub fn reserve(&self, request_bytes: usize) -> u64 {
+        let mut state = self.state.borrow_mut();
+        state.request_bytes += request_bytes;
+        state.slots.push_back(Slot::Open { request_bytes });
+        state.first + state.slots.len() as u64 - 1
+    }
+
+    /// For the connection's own use. Data commands are answered through [`Recipient`].
+    pub fn fill(&self, number: u64, reply: Bytes) {
+        self.state.borrow_mut().fill(number, reply);
+    }
+
+    /// Makes `reply` the last one, in this request's place. Nothing may be reserved afterwards.
+    pub fn end_at(&self, number: u64, reply: Bytes) {
+        let mut state = self.state.borrow_mut();
+        let kept = (number + 1).saturating_sub(state.first);
+        state.slots.truncate(kept as usize);
+        state.fill(number, reply);
+    }
+
+    /// Whether this request's reply has been queued for the socket.
+    pub fn has_released(&self, number: u64) -> bool {
+        let state = self.state.borrow();
+        number < state.first && !state.closed
+    }
+
+    pub fn take_answered(&self) -> Answered {
+        std::mem::take(&mut self.state.borrow_mut().answered)
+    }
+
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        let state = self.state.borrow();
+        state.slots.len() < MAX_SLOTS
+            && state.request_bytes < MAX_REQUEST_BYTES
+            && state.buffered_bytes() < PAUSE_OUTPUT_BYTES
+    }
+
+    /// How many data commands may be in flight.
+    pub fn window(&self) -> usize {
+        let state = self.state.borrow();
+        if state.output.len() >= PAUSE_OUTPUT_BYTES {
+            return 0;
+        }
+        (WINDOW_BYTES / state.reply_bytes.max(1)).clamp(MIN_WINDOW, MAX_WINDOW)
+    }
+
+    pub fn is_backed_up(&self) -> bool {
+        self.state.borrow().output.len() >= PAUSE_OUTPUT_BYTES
+    }
+
+    pub fn has_overflowed(&self) -> bool {
+        self.state.borrow().closed
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.state.borrow().slots.is_empty()
+    }
+
+    /// Writes what the socket will take. Tells whether it took anything, and whether it took all.
+    pub fn flush(&self, cx: &mut Context<'_>, stream: &mut Stream) -> io::Result<(bool, Poll<()>)> {
+        let mut state = self.state.borrow_mut();
+        let before = state.output.len();
+        let flushed = state.output.poll_flush(cx, stream)?;
+        Ok((state.output.len() < before, flushed))
+    }
+
+    /// Ends a turn of the connection, which is woken by the next reply.
+    pub fn park(&self, cx: &Context<'_>) {
+        let mut state = self.state.borrow_mut();
+        if state.slots.is_empty() {
+            state.slots.shrink_to(IDLE_SLOTS);
+        }
+        // A request can fail within the turn that started it.
+        if state.answered.count > 0 {
+            cx.waker().wake_by_ref();
+        }
+        state.connection.get_or_insert_with(|| cx.waker().clone());
+    }
+
+    pub fn wake(&self) {
+        self.state.borrow_mut().wake();
+    }
+
+    /// Frees the buffers now, since requests in flight may keep this value alive for long.
+    pub fn close(&self) {
+        self.state.borrow_mut().close();
+    }
+}
+
+impl Recipient for Replies {
+    #[inline]
+    fn deliver(&self, number: u64, outcome: Outcome) {
+        let mut state = self.state.borrow_mut();
+        let reply = outcome.unwrap_or_else(|failure| {
+            self.metrics.forward_errors.increment();
+            state.answered.any_unknown_outcome |= failure.may_have_run;
+            failure.reply()
+        });
+        state.answered.count += 1;
+        state.reply_bytes = reply.len().max(state.reply_bytes - state.reply_bytes / 16);
+        state.fill(number, reply);
+        state.wake();
+    }
+}
+
+impl State {
+    #[inline]
+    fn buffered_bytes(&self) -> usize {
+        self.output.len() + self.early_bytes
+    }
+
+    #[inline]
+    fn fill(&mut self, number: u64, reply: Bytes) {
+        if self.buffered_bytes() > MAX_OUTPUT_BYTES {
+            self.close();
+        }
+        let index = number.wrapping_sub(self.first) as usize;
+        let Some(&Slot::Open { request_bytes }) = self.slots.get(index) else {
+            return;
+        };
+        self.request_bytes -= request_bytes;
+        if index > 0 {
+            self.early_bytes += reply.len();
+            self.slots[index] = Slot::Filled(resp::detach(reply));
+            return;
+        }
+        self.output.push(&reply);
+        self.slots.pop_front();
+        self.first += 1;
+        while let Some(Slot::Filled(reply)) = self.slots.front() {
+            self.early_bytes -= reply.len();
+            self.output.push(reply);
+            self.slots.pop_front();
+            self.first += 1;
+        }
+    }
+
+    fn close(&mut self) {
+        self.first += self.slots.len() as u64;
+        self.slots = VecDeque::new();
+        self.output = WriteQueue::default();
+        self.early_bytes = 0;
+        self.closed = true;
+    }
+
+    #[inline]
+    fn wake(&mut self) {
+        if let Some(connection) = self.connection.take() {
+            connection.wake();
+        }
+    }
+}

@@ -1,0 +1,244 @@
+//! Runs a connection's requests when `order` allows. All of them run inside the connection's own
+//! task, so dropping the connection cancels them.
+
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+use futures::future::LocalBoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+
+use super::order::{Held, Kind, Order};
+use super::replies::{Answered, Replies};
+use crate::backend::ReplyTo;
+use crate::lock::{self, Locks, Verb};
+use crate::resp::encode;
+use crate::shard::{Job, Started};
+
+type LockRun = LocalBoxFuture<'static, (u64, lock::Reply)>;
+
+enum Task {
+    Data(Job),
+    Lock(lock::Command),
+}
+
+pub struct Work {
+    locks: Rc<Locks>,
+    caller: lock::Caller,
+    replies: Rc<Replies>,
+    order: Order<Task>,
+    data: FuturesUnordered<LocalBoxFuture<'static, ()>>,
+    /// A blocking command and its number. It runs alone, so there is at most one.
+    blocked: Option<(u64, LocalBoxFuture<'static, ()>)>,
+    acquiring: FuturesUnordered<LockRun>,
+    other_locks: FuturesUnordered<LockRun>,
+    /// Grants whose replies are still behind others. If the client goes first, they are released.
+    unseen_grants: Vec<(u64, lock::Unseen)>,
+    /// Whether a held request may have become free to start.
+    has_progressed: bool,
+}
+
+impl Work {
+    pub fn new(locks: Rc<Locks>, replies: Rc<Replies>) -> Self {
+        Self {
+            locks,
+            caller: lock::Caller::default(),
+            replies,
+            order: Order::new(),
+            data: FuturesUnordered::new(),
+            blocked: None,
+            acquiring: FuturesUnordered::new(),
+            other_locks: FuturesUnordered::new(),
+            unseen_grants: Vec::new(),
+            has_progressed: false,
+        }
+    }
+
+    #[inline]
+    pub fn add_data(&mut self, cx: &mut Context<'_>, request_bytes: usize, job: Job) {
+        let number = self.replies.reserve(request_bytes);
+        let kind = Kind::Data {
+            alone: job.runs_alone(),
+        };
+        if self.order.try_start(number, kind) {
+            self.start_data(cx, number, job);
+        } else {
+            let work = Task::Data(job.detached());
+            self.order.hold(Held { number, kind, work });
+        }
+    }
+
+    /// `is_unaware` says that the client sent this before it could learn of an unknown outcome.
+    pub fn add_lock(&mut self, cx: &mut Context<'_>, command: lock::Command, is_unaware: bool) {
+        let number = self.replies.reserve(0);
+        let name = command.name_hash();
+        let kind = match command.verb() {
+            Verb::Lock { waits } => Kind::Lock { name, waits },
+            Verb::Unlock if is_unaware => return self.replies.fill(number, not_released()),
+            Verb::Unlock => Kind::Unlock { name },
+            Verb::Other => Kind::OtherLock { name },
+        };
+        if self.order.try_start(number, kind) {
+            self.start_lock(cx, number, kind, command);
+        } else {
+            let work = Task::Lock(command);
+            self.order.hold(Held { number, kind, work });
+        }
+    }
+
+    pub fn running_data(&self) -> usize {
+        self.order.running_data()
+    }
+
+    pub fn has_lost_a_lock(&self, cx: &Context<'_>) -> bool {
+        self.caller.poll_lost(cx).is_ready()
+    }
+
+    /// Collects what has finished, and starts what was waiting for it.
+    pub fn advance(&mut self, cx: &mut Context<'_>) -> Answered {
+        self.poll_running(cx);
+        let answered = self.replies.take_answered();
+        self.order.data_answered(answered.count);
+        if answered.any_unknown_outcome {
+            for unlock in self
+                .order
+                .withdraw(|held| matches!(held.kind, Kind::Unlock { .. }))
+            {
+                self.replies.fill(unlock.number, not_released());
+            }
+        }
+        self.has_progressed = self.order.holds_any();
+        while std::mem::take(&mut self.has_progressed) {
+            for Held { number, kind, work } in self.order.release(self.replies.window()) {
+                match work {
+                    Task::Data(job) => self.start_data(cx, number, job),
+                    Task::Lock(command) => self.start_lock(cx, number, kind, command),
+                }
+            }
+        }
+        answered
+    }
+
+    /// Gives up a blocking command, and undecided LOCKs too if asked. The first of them is answered
+    /// with `reason`, and nothing after it is started or answered. Tells whether there was any.
+    pub fn cancel_blocked(&mut self, locks_too: bool, reason: &str) -> bool {
+        let blocked = self.blocked.take().map(|(number, _)| number);
+        let undecided = self.order.first_undecided_lock();
+        let Some(first) = blocked
+            .into_iter()
+            .chain(undecided.filter(|_| locks_too))
+            .min()
+        else {
+            return false;
+        };
+        if locks_too {
+            self.acquiring.clear();
+            while let Some(number) = self.order.first_undecided_lock() {
+                self.order.lock_decided(number);
+            }
+        }
+        self.order.withdraw(|held| held.number > first);
+        self.replies.end_at(first, encode::error(reason));
+        true
+    }
+
+    /// Call before writing: from then on the client may know these tokens.
+    pub fn note_released_grants(&mut self) {
+        let replies = &self.replies;
+        let released = self
+            .unseen_grants
+            .extract_if(.., |(number, _)| replies.has_released(*number));
+        released.for_each(|(_, grant)| grant.seen());
+    }
+
+    fn poll_running(&mut self, cx: &mut Context<'_>) {
+        while !self.data.is_empty() && self.data.poll_next_unpin(cx).is_ready() {}
+        self.blocked
+            .take_if(|(_, blocked)| blocked.poll_unpin(cx).is_ready());
+        while let Some((number, reply)) =
+            next_reply(&mut self.acquiring, cx).or_else(|| next_reply(&mut self.other_locks, cx))
+        {
+            self.finish_lock(number, reply);
+        }
+    }
+
+    #[inline]
+    fn start_data(&mut self, cx: &mut Context<'_>, number: u64, job: Job) {
+        let recipient = Rc::clone(&self.replies);
+        match job.start(ReplyTo {
+            recipient,
+            tag: number,
+        }) {
+            Started::Forwarded => {}
+            Started::Running(future) => {
+                begin(&mut self.data, future, cx);
+            }
+            Started::Blocking(mut future) => {
+                if future.poll_unpin(cx).is_pending() {
+                    self.blocked = Some((number, future));
+                }
+            }
+        }
+    }
+
+    fn start_lock(
+        &mut self,
+        cx: &mut Context<'_>,
+        number: u64,
+        kind: Kind,
+        command: lock::Command,
+    ) {
+        let run = Rc::clone(&self.locks).run(command, self.caller.handle());
+        let set = match kind {
+            Kind::Lock { .. } => &mut self.acquiring,
+            _ => &mut self.other_locks,
+        };
+        if let Some((_, reply)) = begin(set, Box::pin(run.map(move |reply| (number, reply))), cx) {
+            self.finish_lock(number, reply);
+        }
+    }
+
+    fn finish_lock(&mut self, number: u64, reply: lock::Reply) {
+        self.order.lock_decided(number);
+        self.replies.fill(number, reply.frame);
+        self.unseen_grants
+            .extend(reply.grant.map(|grant| (number, grant)));
+        self.has_progressed = true;
+    }
+}
+
+/// Polls a future once before it joins its set, so that it queues its first commands now, in
+/// request order. Returns its output if that was all it needed.
+fn begin<T>(
+    set: &mut FuturesUnordered<LocalBoxFuture<'static, T>>,
+    mut future: LocalBoxFuture<'static, T>,
+    cx: &mut Context<'_>,
+) -> Option<T> {
+    if let Poll::Ready(output) = future.poll_unpin(cx) {
+        return Some(output);
+    }
+    // It has this task's waker for now, and the set polls a new member at its next chance.
+    set.push(future);
+    None
+}
+
+fn next_reply(
+    set: &mut FuturesUnordered<LockRun>,
+    cx: &mut Context<'_>,
+) -> Option<(u64, lock::Reply)> {
+    if set.is_empty() {
+        return None;
+    }
+    match set.poll_next_unpin(cx) {
+        Poll::Ready(reply) => reply,
+        Poll::Pending => None,
+    }
+}
+
+fn not_released() -> Bytes {
+    encode::error(
+        "ERR not released: an earlier command on this connection has an unknown outcome and may \
+         still run, so the lease is left to run out",
+    )
+}

@@ -1,0 +1,91 @@
+//! One pool as one worker runs it: its settings, shards, locks and clients.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use tokio::sync::Notify;
+
+use super::client::Replies;
+use crate::config;
+use crate::lock::Locks;
+use crate::metrics::PoolMetrics;
+use crate::shard::Shards;
+
+pub struct Pool {
+    pub(super) metrics: Arc<PoolMetrics>,
+    pub(super) locks: Rc<Locks>,
+    settings: RefCell<Arc<config::Pool>>,
+    shards: RefCell<Rc<Shards>>,
+    /// Rises with every reload, so that a client can tell cheaply that its copies are old.
+    generation: Cell<u64>,
+    draining: Cell<bool>,
+    clients: RefCell<HashMap<u64, Rc<Replies>>>,
+    client_left: Notify,
+}
+
+impl Pool {
+    pub fn start(settings: Arc<config::Pool>, metrics: Arc<PoolMetrics>) -> Rc<Self> {
+        Rc::new(Self {
+            locks: Locks::start(&settings, Arc::clone(&metrics)),
+            shards: RefCell::new(Shards::start(&settings, Arc::clone(&metrics))),
+            metrics,
+            settings: RefCell::new(settings),
+            generation: Cell::new(0),
+            draining: Cell::new(false),
+            clients: RefCell::default(),
+            client_left: Notify::new(),
+        })
+    }
+
+    /// Clients stay. Requests in flight finish on the shards that they started on.
+    pub fn reload(&self, settings: Arc<config::Pool>) {
+        if settings.data != self.settings.borrow().data {
+            self.shards
+                .replace(Shards::start(&settings, Arc::clone(&self.metrics)));
+        }
+        self.locks.reload(&settings);
+        self.settings.replace(settings);
+        self.generation.set(self.generation.get() + 1);
+    }
+
+    /// Lets each client finish what it has sent, and closes it. Held locks stay held.
+    pub async fn drain(&self) {
+        self.draining.set(true);
+        self.locks.dismiss_waiters();
+        self.clients
+            .borrow()
+            .values()
+            .for_each(|client| client.wake());
+        while !self.clients.borrow().is_empty() {
+            self.client_left.notified().await;
+        }
+        self.locks.settle().await;
+    }
+
+    pub fn settings(&self) -> Arc<config::Pool> {
+        Arc::clone(&self.settings.borrow())
+    }
+
+    pub(super) fn shards(&self) -> Rc<Shards> {
+        Rc::clone(&self.shards.borrow())
+    }
+
+    pub(super) fn generation(&self) -> u64 {
+        self.generation.get()
+    }
+
+    pub(super) fn is_draining(&self) -> bool {
+        self.draining.get()
+    }
+
+    pub(super) fn join(&self, id: u64, client: Rc<Replies>) {
+        self.clients.borrow_mut().insert(id, client);
+    }
+
+    pub(super) fn leave(&self, id: u64) {
+        self.clients.borrow_mut().remove(&id);
+        self.client_left.notify_waiters();
+    }
+}
