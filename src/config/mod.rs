@@ -1,5 +1,65 @@
 //! The settings file: its schema, loading and validation.
+//!
+//! Bytes become text (`encoding`), then a tree of text with line numbers (`yaml`), which `pool`
+//! and the modules beside it read through `field` into the checked [`Config`].
 
+mod address;
+mod credentials;
+mod data;
+mod encoding;
+mod endpoint;
+mod error;
+mod field;
+mod flags;
+mod locks;
 mod model;
+mod pool;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod tls;
+mod yaml;
 
+use std::path::Path;
+
+pub use error::ConfigError;
+pub use flags::endpoint_from_url;
 pub use model::*;
+pub use sources::Sources;
+
+use error::Result;
+
+/// Reads and checks a settings file, and the certificates and passwords that it refers to.
+pub fn load(path: &Path) -> Result<Config> {
+    let machine = sources::Machine::beside(path);
+    sources::read_bounded(path)
+        .map_err(|error| ConfigError::new(format!("cannot read the settings file: {error}")))
+        .and_then(|bytes| parse(&bytes, &machine))
+        .map_err(|error| error.in_file(path))
+}
+
+/// [`load`] for a file's contents. All else that it needs comes from `sources`.
+pub fn parse(bytes: &[u8], sources: &dyn Sources) -> Result<Config> {
+    let document = yaml::parse(&encoding::decode(bytes)?)?;
+    let mut context = Context {
+        sources,
+        warnings: Vec::new(),
+    };
+    let pools = pool::read_all(&document, &mut context)?;
+    Ok(Config {
+        pools,
+        warnings: context.warnings,
+    })
+}
+
+/// What the readers of each part of a pool share.
+struct Context<'a> {
+    sources: &'a dyn Sources,
+    warnings: Vec<String>,
+}
+
+impl Context<'_> {
+    fn warn(&mut self, field: &field::Field, message: impl Into<String>) {
+        self.warnings.push(field.error(message).to_string());
+    }
+}

@@ -1,0 +1,189 @@
+//! A pool's `locks` block.
+
+use std::time::Duration;
+
+use super::endpoint::{self, Access, Seen};
+use super::error::Result;
+use super::field::{self, Field, Keys, Section};
+use super::model::{Group, Locks, RestartGuard};
+use super::{Context, credentials, pool};
+
+pub const KEYS: Keys = Keys {
+    advice,
+    ..Keys::new(&[
+        "masters",
+        "groups",
+        "prefix",
+        "max_ttl",
+        "timeout",
+        "clock_drift_factor",
+        "retry_count",
+        "retry_delay",
+        "restart_guard",
+        "allow_eviction",
+        "auth",
+        "tls",
+    ])
+};
+
+/// The proxy keeps its own keys on the masters under this.
+const RESERVED_PREFIX: &str = "redlock-proxy:";
+const MAX_PREFIX_BYTES: usize = 256;
+const MINUTE_MS: u32 = 60_000;
+const DAY_MS: u32 = 24 * 60 * MINUTE_MS;
+
+fn advice(key: &str) -> Option<&'static str> {
+    match key {
+        "servers" => Some("write `masters` for lock masters, or indent it less for shards"),
+        "redis_auth" | "password" => Some("write `auth: {password: ...}`"),
+        _ => pool::KEYS
+            .known
+            .contains(&key)
+            .then_some("it belongs to the pool: indent it less"),
+    }
+}
+
+impl Locks {
+    fn with_defaults(groups: Vec<Group>, restart_guard: Option<RestartGuard>) -> Self {
+        let restart_guard = restart_guard.unwrap_or(match master_count(&groups) {
+            0 | 1 => RestartGuard::Off,
+            _ => RestartGuard::Auto,
+        });
+        // With the guard on, a restarted master sits out for max_ttl, so that must be short.
+        let max_ttl_ms = match restart_guard {
+            RestartGuard::Off => DAY_MS,
+            RestartGuard::Auto | RestartGuard::Strict => MINUTE_MS,
+        };
+        Self {
+            groups,
+            prefix: "lock:".to_owned(),
+            max_ttl: Duration::from_millis(max_ttl_ms.into()),
+            timeout: Duration::from_millis(250),
+            clock_drift_factor: 0.01,
+            retry_count: 3,
+            retry_delay: Duration::from_millis(5),
+            restart_guard,
+            allow_eviction: false,
+        }
+    }
+}
+
+pub fn read(block: Option<&Field>, context: &mut Context) -> Result<Locks> {
+    let Some(block) = block else {
+        return Ok(Locks::with_defaults(Vec::new(), None));
+    };
+    if block.is_null() {
+        return Err(block.error("is empty; list `masters` under it, or write `locks: {}` to keep each lock on one shard"));
+    }
+    let section = block.section(&KEYS)?;
+    let groups = groups(&section, context)?;
+    let several_masters = master_count(&groups) > 1;
+    let guard = section.read("restart_guard", |field| {
+        restart_guard(field, several_masters, context)
+    })?;
+    let default = Locks::with_defaults(groups, guard);
+    let time = |key, range| section.read(key, |field| field.milliseconds(range));
+    Ok(Locks {
+        prefix: section.read("prefix", prefix)?.unwrap_or(default.prefix),
+        max_ttl: time("max_ttl", 10..=30 * DAY_MS)?.unwrap_or(default.max_ttl),
+        timeout: time("timeout", 1..=MINUTE_MS)?.unwrap_or(default.timeout),
+        clock_drift_factor: section
+            .read("clock_drift_factor", drift_factor)?
+            .unwrap_or(default.clock_drift_factor),
+        retry_count: section.number("retry_count", 0..=100, default.retry_count)?,
+        retry_delay: time("retry_delay", 0..=MINUTE_MS)?.unwrap_or(default.retry_delay),
+        allow_eviction: section.flag("allow_eviction")?,
+        ..default
+    })
+}
+
+fn master_count(groups: &[Group]) -> usize {
+    groups.iter().map(|group| group.masters.len()).sum()
+}
+
+fn groups(section: &Section, context: &mut Context) -> Result<Vec<Group>> {
+    let lists = master_lists(section)?;
+    let credentials = section.read("auth", |block| credentials::read(block, context))?;
+    let mut access = Access::new(credentials, section.get("tls"), context)?;
+    // One `Seen` for all groups: a master that two of them share would tie their fates.
+    let (mut groups, mut seen) = (Vec::new(), Seen::default());
+    for (name, list) in lists {
+        let mut masters = access.unweighted(&list, &mut seen, context)?;
+        endpoint::sort_by_name(&mut masters);
+        let count = masters.len();
+        if count.is_multiple_of(2) {
+            context.warn(&list, format!(
+                "{count} masters is an even number, which survives no more failures than {} would; add or remove one",
+                count - 1
+            ));
+        }
+        let name = name.to_owned();
+        groups.push(Group { name, masters });
+    }
+    groups.sort_by(|a, b| a.name.cmp(&b.name));
+    Ok(groups)
+}
+
+fn master_lists<'a>(section: &Section<'a>) -> Result<Vec<(&'a str, Field<'a>)>> {
+    match (section.get("masters"), section.get("groups")) {
+        (Some(masters), None) => Ok(vec![("", masters.clone())]),
+        (Some(_), Some(groups)) => {
+            Err(groups.error("takes the place of `masters`; remove one of the two"))
+        }
+        (None, Some(groups)) => {
+            let lists = groups.entries()?;
+            if lists.is_empty() {
+                return Err(groups.error("is empty; name a group, with its list of masters"));
+            }
+            lists
+                .iter()
+                .try_for_each(|(name, list)| field::check_name(name, list))?;
+            Ok(lists)
+        }
+        (None, None) => {
+            let message = "applies to `masters`, and there are none; list them, or use `server_auth` and `server_tls` for locks on the shards";
+            section
+                .refuse(&["auth", "tls"], message)
+                .map(|()| Vec::new())
+        }
+    }
+}
+
+fn restart_guard(
+    field: &Field,
+    several_masters: bool,
+    context: &mut Context,
+) -> Result<RestartGuard> {
+    let guard = match field.boolean() {
+        // Tools that rewrite YAML turn `off` into `false`.
+        Ok(false) => RestartGuard::Off,
+        _ => field.choice(&[
+            ("auto", RestartGuard::Auto),
+            ("strict", RestartGuard::Strict),
+            ("off", RestartGuard::Off),
+        ])?,
+    };
+    if guard == RestartGuard::Off && several_masters {
+        context.warn(field, "with the guard off, a master that restarts empty can give a lock two holders; keep it down for max_ttl first, or use `auto`");
+    }
+    Ok(guard)
+}
+
+fn prefix(field: &Field) -> Result<String> {
+    let prefix = field.text()?;
+    if prefix.starts_with(RESERVED_PREFIX) {
+        return Err(field.error(format!(
+            "keys under `{RESERVED_PREFIX}` are the proxy's own; choose another prefix"
+        )));
+    }
+    if prefix.len() > MAX_PREFIX_BYTES {
+        return Err(field.error(format!("is too long; use at most {MAX_PREFIX_BYTES} bytes")));
+    }
+    Ok(prefix.to_owned())
+}
+
+fn drift_factor(field: &Field) -> Result<f64> {
+    let factor = field.text()?.trim().parse().ok();
+    let factor = factor.filter(|factor| (0.0..=0.5).contains(factor));
+    factor.ok_or_else(|| field.expected("write a fraction from 0 to 0.5, such as 0.01"))
+}

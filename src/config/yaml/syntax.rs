@@ -1,0 +1,77 @@
+//! `serde_yaml`'s errors, reworded for the person who must mend the file.
+
+use super::super::error::{ConfigError, first_word};
+use super::tree::{TOO_BIG, TOO_DEEP};
+
+pub fn explain(error: &serde_yaml::Error, text: &str) -> ConfigError {
+    let report = error.to_string();
+    let Some(location) = error.location() else {
+        return ConfigError::new(message(&report, ""));
+    };
+    // A bad character is reported by its offset alone.
+    let before = text.as_bytes().get(..location.index()).unwrap_or_default();
+    let mut number = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
+    if report.contains("could not find expected ':'") || report.contains("a quoted scalar") {
+        number = line_of_context(&report).unwrap_or(number);
+    }
+    let line = text
+        .lines()
+        .nth(number.saturating_sub(1))
+        .unwrap_or_default();
+    let word = first_word(line.trim_start());
+    let is_key = line.trim_start()[word.len()..].starts_with(':');
+    ConfigError::at(
+        number,
+        if is_key { word } else { "" },
+        message(&report, line),
+    )
+}
+
+/// Where the thing that was never finished began: the last line that the report mentions.
+fn line_of_context(report: &str) -> Option<usize> {
+    first_word(report.rsplit_once(" at line ")?.1).parse().ok()
+}
+
+fn message(report: &str, line: &str) -> String {
+    if report.contains(TOO_BIG) || report.contains("repetition limit") {
+        return TOO_BIG.into();
+    }
+    if report.contains(TOO_DEEP) {
+        return TOO_DEEP.into();
+    }
+    if report.contains("more than one document") {
+        return "the file holds more than one YAML document; remove the second `---`".into();
+    }
+    // These reports quote keys and values, which may be passwords.
+    let cause = if report.contains("invalid type") || report.contains("invalid value") {
+        "a list, map or tag stands where text must"
+    } else {
+        report
+            .split(" at line ")
+            .next()
+            .and_then(|start| start.split(" at position ").next())
+            .unwrap_or(report)
+    };
+    format!("not valid YAML ({cause}); {}", mend(report, line))
+}
+
+fn mend(report: &str, line: &str) -> &'static str {
+    let indent = &line[..line.len() - line.trim_start().len()];
+    if indent.chars().any(|c| c != ' ') {
+        "indent with plain spaces, not tabs or no-break spaces"
+    } else if line.contains("]:") {
+        "put a bracketed IPv6 address in quotes, as in \"[::1]:6379\""
+    } else if line.contains("{{") {
+        "fill in the template's `{{ }}`, or put the value in quotes"
+    } else if report.contains("unknown anchor") {
+        "define the anchor (`&name`) before its alias, or quote a value that starts with `*`"
+    } else if report.contains("control characters") {
+        "remove the invisible character"
+    } else if report.contains("a quoted scalar") {
+        "close the quote mark, and use single quotes around a backslash"
+    } else if report.contains("could not find expected ':'") {
+        "write `key: value`, with a space after the colon"
+    } else {
+        "check the indentation here and on the line above, and quote a value that starts with a symbol or ends in `:`"
+    }
+}
