@@ -12,4 +12,6 @@ mod resp;
 mod server;
 mod shard;
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    cli::main()
+}

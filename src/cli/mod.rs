@@ -1,1 +1,48 @@
-//! Flags and subcommands.
+//! The command line: flags, and the subcommands that they select.
+
+mod daemon;
+mod flags;
+mod logging;
+mod serve;
+mod signals;
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+use anyhow::{Context, Result};
+use clap::Parser;
+use tokio::runtime::{Builder, LocalOptions};
+
+use flags::Cli;
+
+pub fn main() -> ExitCode {
+    dispatch(Cli::parse()).unwrap_or_else(|error| {
+        complain(format_args!("{error:#}"));
+        ExitCode::FAILURE
+    })
+}
+
+fn dispatch(cli: Cli) -> Result<ExitCode> {
+    serve::main(&cli.serve)
+}
+
+/// Unlike `println!`, this does not panic when nobody is reading.
+fn say(text: impl Display) {
+    let _ = writeln!(io::stdout(), "{text}");
+}
+
+fn complain(text: impl Display) {
+    let _ = io::stderr().write_all(format!("redlock-proxy: {text}\n").as_bytes());
+}
+
+fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
+    let runtime = Builder::new_current_thread()
+        .enable_all()
+        .build_local(LocalOptions::default())
+        .context("cannot start")?;
+    let outcome = runtime.block_on(work);
+    // A name lookup that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}

@@ -1,0 +1,64 @@
+//! The state of the whole process, which the supervisor writes and the admin ports read.
+
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::{Instant, SystemTime};
+
+use crate::metrics::{Counter, Flag, Gauge, PoolMetrics};
+
+pub type NamedPools = Vec<(String, Arc<PoolMetrics>)>;
+
+#[derive(Debug)]
+pub struct Status {
+    pub draining: Flag,
+    pub reloads: Counter,
+    pub reload_failures: Counter,
+    pub last_reload_failed: Flag,
+    pub max_clients: Gauge,
+    pub(super) started: Instant,
+    pub(super) started_at: SystemTime,
+    pools: Mutex<NamedPools>,
+}
+
+impl Default for Status {
+    fn default() -> Self {
+        Self {
+            draining: Flag::default(),
+            reloads: Counter::default(),
+            reload_failures: Counter::default(),
+            last_reload_failed: Flag::default(),
+            max_clients: Gauge::default(),
+            started: Instant::now(),
+            started_at: SystemTime::now(),
+            pools: Mutex::default(),
+        }
+    }
+}
+
+impl Status {
+    /// Call it once every worker runs these pools.
+    pub fn publish(&self, pools: NamedPools) {
+        *self.pools.lock().unwrap_or_else(PoisonError::into_inner) = pools;
+    }
+
+    pub(super) fn pools(&self) -> NamedPools {
+        let pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
+        pools.clone()
+    }
+
+    /// Why the proxy should not be sent new clients, or `None` when it is ready.
+    pub fn why_not_ready(&self) -> Option<String> {
+        if self.draining.get() {
+            return Some("draining".to_owned());
+        }
+        let pools = self.pools();
+        if pools.is_empty() {
+            return Some("starting".to_owned());
+        }
+        let stuck: Vec<String> = pools
+            .iter()
+            .filter(|(_, pool)| pool.locks.groups_without_quorum.get() > 0)
+            .map(|(name, _)| format!("pool {name:?} has no voting quorum"))
+            .collect();
+        (!stuck.is_empty()).then(|| stuck.join("\n"))
+    }
+}

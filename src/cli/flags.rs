@@ -1,0 +1,120 @@
+//! The flags. The one-letter ones, and their long forms, are twemproxy's.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::{ArgAction, Args, Parser, ValueEnum};
+
+const MAX_THREADS: usize = 1024;
+const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
+
+#[derive(Parser)]
+#[command(version, about, args_override_self = true)]
+#[command(args_conflicts_with_subcommands = true, disable_help_flag = true)]
+pub struct Cli {
+    #[command(flatten)]
+    pub serve: ServeFlags,
+
+    /// Print help
+    #[arg(short, long, short_alias = '?', action = ArgAction::Help, global = true)]
+    #[arg(display_order = 100)]
+    help: Option<bool>,
+}
+
+#[derive(Args)]
+pub struct FileFlag {
+    /// The settings file
+    #[arg(short, long, value_name = "FILE", default_value = "conf/nutcracker.yml")]
+    pub conf_file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct ServeFlags {
+    #[command(flatten)]
+    pub file: FileFlag,
+
+    /// Check the settings file and exit
+    #[arg(short, long)]
+    pub test_conf: bool,
+
+    /// Worker threads; auto is one for each CPU
+    #[arg(long, value_name = "N|auto", default_value = "1", value_parser = threads)]
+    pub threads: usize,
+
+    /// Serve /metrics, /healthz and /readyz here
+    #[arg(long, value_name = "HOST:PORT")]
+    pub admin_addr: Option<String>,
+
+    /// Most clients, over all pools [default: what the descriptor limit has room for]
+    #[arg(long, value_name = "N")]
+    pub max_clients: Option<NonZeroUsize>,
+
+    /// How long clients get to finish after SIGTERM, or when a reload removes their pool
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    pub drain_timeout: Duration,
+
+    /// Log level: 0-3 errors, 4 warnings, 5 information, 6-7 debug, 8-11 trace
+    #[arg(short, long, value_name = "N", default_value_t = 5)]
+    pub verbose: u32,
+
+    /// Append the log to this file [default: standard error]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+
+    /// The form of a log line
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+
+    /// Go into the background once the pools are listening
+    #[arg(short, long)]
+    pub daemonize: bool,
+
+    /// Keep the process id in this file
+    #[arg(short, long, value_name = "FILE")]
+    pub pid_file: Option<PathBuf>,
+
+    /// The port of twemproxy's JSON stats; 0 turns it off [default: 22222]
+    #[arg(short, long, value_name = "PORT")]
+    pub stats_port: Option<u16>,
+
+    /// The address of the stats port
+    #[arg(short = 'a', long, value_name = "HOST", default_value = "127.0.0.1")]
+    pub stats_addr: String,
+
+    /// List the fields of the stats port and exit
+    #[arg(short = 'D', long)]
+    pub describe_stats: bool,
+
+    /// Accepted and ignored: the stats are always current
+    #[arg(short = 'i', long, value_name = "MS")]
+    stats_interval: Option<u64>,
+
+    /// Accepted and ignored: buffers size themselves
+    #[arg(short, long, value_name = "BYTES")]
+    mbuf_size: Option<u64>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum LogFormat {
+    Text,
+    Json,
+}
+
+fn threads(text: &str) -> Result<usize, String> {
+    if text == "auto" {
+        return Ok(std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
+    }
+    let count = text.parse().ok();
+    count
+        .filter(|count| (1..=MAX_THREADS).contains(count))
+        .ok_or_else(|| format!("give a number from 1 to {MAX_THREADS}, or auto"))
+}
+
+fn duration(text: &str) -> Result<Duration, &'static str> {
+    match humantime::parse_duration(text) {
+        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
+        Ok(_) => Err("give a time of 365 days at most"),
+        Err(_) => Err("give a time with its unit, such as 500ms, 10s or 2m"),
+    }
+}

@@ -1,0 +1,157 @@
+//! The default command: serve a file's pools until a signal says otherwise.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2};
+use tokio::net::TcpListener;
+use tracing::{error, info, warn};
+
+use super::daemon::{self, PidFile};
+use super::flags::ServeFlags;
+use super::logging::Log;
+use super::signals::Signals;
+use super::{block_on, complain, say};
+use crate::admin::{self, Status};
+use crate::config;
+use crate::server::{Options, Supervisor};
+
+const DEFAULT_STATS_PORT: u16 = 22222;
+
+pub fn main(flags: &ServeFlags) -> Result<ExitCode> {
+    if flags.describe_stats {
+        say(admin::describe_stats());
+        return Ok(ExitCode::SUCCESS);
+    }
+    if flags.test_conf {
+        return Ok(test_conf(&flags.file.conf_file));
+    }
+    if flags.daemonize && !daemon::is_in_background() {
+        if flags.output.is_none() {
+            complain("warning: with -d and no -o FILE, the log is discarded");
+        }
+        return daemon::start_in_background();
+    }
+    let log = Log::start(flags.verbose, flags.output.as_deref(), flags.log_format)?;
+    block_on(serve(flags, log)).inspect_err(|error| {
+        if flags.output.is_some() {
+            error!("{error:#}");
+        }
+    })
+}
+
+fn test_conf(path: &Path) -> ExitCode {
+    let (verdict, status) = match config::load(path) {
+        Ok(config) => {
+            for warning in &config.warnings {
+                complain(format_args!("warning: {warning}"));
+            }
+            ("ok", ExitCode::SUCCESS)
+        }
+        Err(error) => {
+            complain(error);
+            ("invalid", ExitCode::FAILURE)
+        }
+    };
+    let path = path.display();
+    complain(format_args!("configuration file '{path}' syntax is {verdict}"));
+    status
+}
+
+async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
+    let path = &flags.file.conf_file;
+    let config = config::load(path)?;
+    let mut signals =
+        Signals::catch(&[SIGINT, SIGTERM, SIGHUP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2])?;
+    let status = Arc::new(Status::default());
+    open_admin_ports(flags, &status).await?;
+    let options = Options {
+        threads: flags.threads,
+        max_clients: flags.max_clients.map(NonZeroUsize::get),
+        drain_timeout: flags.drain_timeout,
+    };
+    let mut supervisor = Supervisor::start(&config, options, Arc::clone(&status)).await?;
+    let _pid_file = flags.pid_file.as_deref().map(PidFile::write).transpose()?;
+    let version = env!("CARGO_PKG_VERSION");
+    info!(version, threads = flags.threads, "started");
+    if flags.daemonize {
+        daemon::detach()?;
+    }
+    daemon::notify("READY=1");
+
+    loop {
+        match signals.next().await {
+            SIGTERM => return Ok(drain(supervisor, signals).await),
+            SIGINT => return Ok(interrupted()),
+            SIGHUP => {
+                if let Err(error) = log.reopen() {
+                    error!("{error:#}");
+                }
+                reload(path, &mut supervisor, &status).await;
+            }
+            SIGTTIN => log.change_verbosity(1),
+            SIGTTOU => log.change_verbosity(-1),
+            other => info!("{other} ignored"),
+        }
+    }
+}
+
+async fn open_admin_ports(flags: &ServeFlags, status: &Arc<Status>) -> Result<()> {
+    if let Some(address) = &flags.admin_addr {
+        let listener = TcpListener::bind(address).await;
+        let listener = listener.with_context(|| format!("cannot use --admin-addr {address}"))?;
+        tokio::spawn(admin::serve_http(listener, Arc::clone(status)));
+    }
+    let port = flags.stats_port.unwrap_or(DEFAULT_STATS_PORT);
+    if port == 0 {
+        return Ok(());
+    }
+    let host = flags.stats_addr.trim_matches(['[', ']']);
+    let listener = TcpListener::bind((host, port)).await;
+    match listener.with_context(|| format!("cannot open stats port {port} on {host}")) {
+        Ok(listener) => drop(tokio::spawn(admin::serve_stats(listener, Arc::clone(status)))),
+        Err(error) if flags.stats_port.is_none() => {
+            warn!("{error:#}; serving without it (choose a port with -s, or none with -s 0)");
+        }
+        Err(error) => return Err(error),
+    }
+    Ok(())
+}
+
+async fn reload(path: &Path, supervisor: &mut Supervisor, status: &Status) {
+    let outcome = match config::load(path) {
+        Ok(config) => supervisor.apply(&config).await,
+        Err(error) => Err(error.into()),
+    };
+    status.last_reload_failed.set(outcome.is_err());
+    match outcome {
+        Ok(()) => {
+            status.reloads.increment();
+            info!(file = %path.display(), "reloaded");
+        }
+        Err(error) => {
+            status.reload_failures.increment();
+            error!("reload failed, and nothing changed: {error:#}");
+        }
+    }
+}
+
+async fn drain(supervisor: Supervisor, mut signals: Signals) -> ExitCode {
+    info!("draining");
+    daemon::notify("STOPPING=1");
+    tokio::select! {
+        () = supervisor.drain() => {
+            info!("stopped");
+            ExitCode::SUCCESS
+        }
+        () = signals.wait_for(SIGINT) => interrupted(),
+    }
+}
+
+fn interrupted() -> ExitCode {
+    info!("interrupted: stopping at once");
+    ExitCode::FAILURE
+}

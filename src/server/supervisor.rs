@@ -1,0 +1,147 @@
+//! Starts, reloads and drains the pools. It needs a `LocalRuntime`.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use futures::future::join_all;
+use tokio::task::JoinSet;
+use tracing::{info, warn};
+
+use super::acceptor::accept_clients;
+use super::admission::{Admission, settle_max_clients};
+use super::listener::{Listener, Place};
+use super::worker::{PoolId, PoolPlan, Worker};
+use crate::admin::Status;
+use crate::config::{self, Config};
+
+pub struct Options {
+    pub threads: usize,
+    /// `None` is as many as the descriptor limit has room for.
+    pub max_clients: Option<usize>,
+    pub drain_timeout: Duration,
+}
+
+pub struct Supervisor {
+    workers: Rc<[Worker]>,
+    admission: Rc<Admission>,
+    status: Arc<Status>,
+    pools: Vec<(PoolPlan, Rc<Listener>)>,
+    acceptors: JoinSet<()>,
+    pools_started: u64,
+}
+
+impl Supervisor {
+    pub async fn start(config: &Config, options: Options, status: Arc<Status>) -> Result<Self> {
+        let max_clients =
+            settle_max_clients(options.max_clients).context("cannot read the descriptor limit")?;
+        let limit = i64::try_from(max_clients).unwrap_or(i64::MAX);
+        status.max_clients.set(limit);
+        let mut workers = Vec::new();
+        for number in 1..=options.threads {
+            let worker = Worker::start(number, options.drain_timeout).await;
+            workers.push(worker.context("cannot start a worker thread")?);
+        }
+        let workers: Rc<[Worker]> = workers.into();
+        let mut supervisor = Self {
+            admission: Rc::new(Admission::new(Rc::clone(&workers), max_clients)),
+            workers,
+            status,
+            pools: Vec::new(),
+            acceptors: JoinSet::new(),
+            pools_started: 0,
+        };
+        supervisor.apply(config).await?;
+        Ok(supervisor)
+    }
+
+    /// Serves these settings from now on. After an error nothing has changed.
+    pub async fn apply(&mut self, config: &Config) -> Result<()> {
+        let listeners = self.listeners_for(config).await?;
+        for warning in &config.warnings {
+            warn!("{warning}");
+        }
+        let plans: Vec<_> = (config.pools.iter())
+            .map(|settings| self.plan(settings, config))
+            .collect();
+        // Until the new acceptors start, new clients wait in the listeners' backlogs.
+        self.acceptors.shutdown().await;
+        join_all(self.workers.iter().map(|worker| worker.run(plans.clone()))).await;
+        let named = |plan: &PoolPlan| (plan.settings.name.clone(), Arc::clone(&plan.metrics));
+        self.status.publish(plans.iter().map(named).collect());
+        self.pools = plans.into_iter().zip(listeners).collect();
+        for (plan, listener) in &self.pools {
+            let (pool, address) = (&plan.settings.name, &plan.settings.listen);
+            if let Err(error) = listener.reconfigure(&plan.settings) {
+                warn!(pool, %address, %error, "cannot set the socket's mode and backlog");
+            }
+            info!(pool, %address, "listening");
+            let admission = Rc::clone(&self.admission);
+            let acceptor = accept_clients(Rc::clone(listener), plan.clone(), admission);
+            self.acceptors.spawn_local(acceptor);
+        }
+        Ok(())
+    }
+
+    /// Stops accepting, and returns when the clients have finished or their time is up.
+    pub async fn drain(mut self) {
+        self.status.draining.set(true);
+        self.acceptors.shutdown().await;
+        self.pools.clear();
+        join_all(self.workers.iter().map(Worker::drain)).await;
+    }
+
+    /// One for each pool: the listener that is already at its place, or a new one.
+    async fn listeners_for(&self, config: &Config) -> Result<Vec<Rc<Listener>>> {
+        let blame = |pool: &config::Pool| {
+            format!("pool {:?} cannot listen on {}", pool.name, pool.listen)
+        };
+        let mut places = Vec::new();
+        for pool in &config.pools {
+            let place = Place::resolve(&pool.listen).await;
+            let place = place.with_context(|| blame(pool))?;
+            anyhow::ensure!(!places.contains(&place), "{}: another pool does", blame(pool));
+            places.push(place);
+        }
+        let current = || self.pools.iter().map(|(_, listener)| listener);
+        let listener_at = |(pool, place): (&Arc<config::Pool>, &Place)| {
+            if let Some(kept) = current().find(|listener| listener.place == *place) {
+                return Ok(Rc::clone(kept));
+            }
+            let leaving: Vec<&Listener> = current()
+                .filter(|old| old.place.shares_port_with(place) && !places.contains(&old.place))
+                .map(Rc::as_ref)
+                .collect();
+            let bound = Listener::bind(place.clone(), pool, &leaving);
+            bound.map(Rc::new).with_context(|| blame(pool))
+        };
+        config.pools.iter().zip(&places).map(listener_at).collect()
+    }
+
+    /// A pool carries on from the running one of its name, or else from the one whose address it
+    /// takes over: a rename must not make it forget the leases that it gave out.
+    fn plan(&mut self, settings: &Arc<config::Pool>, config: &Config) -> PoolPlan {
+        let running = || self.pools.iter().map(|(plan, _)| plan);
+        let stays = |name| config.pools.iter().any(|pool| pool.name == name);
+        let earlier = running()
+            .find(|old| old.settings.name == settings.name)
+            .or_else(|| {
+                running().find(|old| {
+                    old.settings.listen == settings.listen && !stays(old.settings.name.as_str())
+                })
+            });
+        let (id, metrics) = match earlier {
+            Some(earlier) => (earlier.id, Arc::clone(&earlier.metrics)),
+            None => {
+                self.pools_started += 1;
+                (PoolId(self.pools_started), Arc::default())
+            }
+        };
+        PoolPlan {
+            id,
+            settings: Arc::clone(settings),
+            metrics,
+        }
+    }
+}
