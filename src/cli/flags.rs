@@ -1,11 +1,15 @@
 //! The flags. The one-letter ones, and their long forms, are twemproxy's.
 
+use std::ffi::OsString;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use clap::{ArgAction, Args, Parser, ValueEnum};
+use clap::{ArgAction, Args, Parser, Subcommand, ValueEnum};
 
+pub const DEV_PORT: u16 = 22121;
+/// EX_TEMPFAIL in sysexits.h.
+const BUSY_STATUS: u8 = 75;
 const MAX_THREADS: usize = 1024;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
@@ -13,6 +17,9 @@ const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 #[command(version, about, args_override_self = true)]
 #[command(args_conflicts_with_subcommands = true, disable_help_flag = true)]
 pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+
     #[command(flatten)]
     pub serve: ServeFlags,
 
@@ -20,6 +27,14 @@ pub struct Cli {
     #[arg(short, long, short_alias = '?', action = ArgAction::Help, global = true)]
     #[arg(display_order = 100)]
     help: Option<bool>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Try it out: start five masters, two shards and a proxy on this machine
+    Dev(DevFlags),
+    /// Run a command while holding a lock
+    Run(RunFlags),
 }
 
 #[derive(Args)]
@@ -99,6 +114,65 @@ pub struct ServeFlags {
 pub enum LogFormat {
     Text,
     Json,
+}
+
+#[derive(Args)]
+pub struct DevFlags {
+    /// The port to serve on, at 127.0.0.1
+    #[arg(long, default_value_t = DEV_PORT, value_parser = clap::value_parser!(u16).range(1..))]
+    pub port: u16,
+}
+
+#[derive(Args)]
+#[command(after_help = "\
+The command finds REDLOCK_NAME, REDLOCK_TOKEN and REDLOCK_FENCE in its environment.
+
+The exit status is the command's own, or:
+  75  the lock is busy
+  76  the lock was lost, and the command was stopped
+  69  no proxy could say whether the lock is free
+  64  a wrong URL, or a request that the proxy refuses")]
+pub struct RunFlags {
+    /// The lock's name
+    pub name: OsString,
+
+    /// A proxy: redis://[user:password@]host:port, rediss://..., or a socket's path.
+    /// Repeat it to name others to move to
+    #[arg(long = "url", value_name = "URL", default_value = "redis://127.0.0.1:22121")]
+    #[arg(env = "REDLOCK_URL", hide_env_values = true, value_delimiter = ',')]
+    pub urls: Vec<String>,
+
+    /// The lease: how long the lock stays taken if this machine dies
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
+    pub ttl: Duration,
+
+    /// Wait in line for up to this long
+    #[arg(long, value_name = "TIME", default_value = "0s", value_parser = duration)]
+    pub wait: Duration,
+
+    /// The label that LOCKINFO shows [default: host:pid]
+    #[arg(long, value_name = "LABEL")]
+    pub owner: Option<String>,
+
+    /// The exit status when the lock is busy; 0 keeps cron quiet
+    #[arg(long, value_name = "N", default_value_t = BUSY_STATUS)]
+    pub busy_status: u8,
+
+    /// For rediss://, the authorities to trust [default: the system's]
+    #[arg(long, value_name = "FILE")]
+    pub cacert: Option<PathBuf>,
+
+    /// For rediss://, a client certificate
+    #[arg(long, value_name = "FILE", requires = "key")]
+    pub cert: Option<PathBuf>,
+
+    /// The client certificate's key
+    #[arg(long, value_name = "FILE", requires = "cert")]
+    pub key: Option<PathBuf>,
+
+    /// The command and its arguments
+    #[arg(last = true, required = true)]
+    pub command: Vec<OsString>,
 }
 
 fn threads(text: &str) -> Result<usize, String> {

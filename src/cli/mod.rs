@@ -1,8 +1,10 @@
 //! The command line: flags, and the subcommands that they select.
 
 mod daemon;
+mod dev;
 mod flags;
 mod logging;
+mod run;
 mod serve;
 mod signals;
 
@@ -14,7 +16,7 @@ use anyhow::{Context, Result};
 use clap::Parser;
 use tokio::runtime::{Builder, LocalOptions};
 
-use flags::Cli;
+use flags::{Cli, Command};
 
 pub fn main() -> ExitCode {
     dispatch(Cli::parse()).unwrap_or_else(|error| {
@@ -24,7 +26,11 @@ pub fn main() -> ExitCode {
 }
 
 fn dispatch(cli: Cli) -> Result<ExitCode> {
-    serve::main(&cli.serve)
+    match cli.command {
+        None => serve::main(&cli.serve),
+        Some(Command::Dev(flags)) => dev::main(&flags),
+        Some(Command::Run(flags)) => run::main(&flags),
+    }
 }
 
 /// Unlike `println!`, this does not panic when nobody is reading.

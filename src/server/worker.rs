@@ -25,12 +25,17 @@ use crate::metrics::{Gauge, Held, PoolMetrics};
 const MAX_QUEUED_ORDERS: usize = 256;
 const MAX_HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
-/// A vanished host is noticed 15 + 3 × 5 = 30 s after its last packet, and its KEEPALIVE locks
+/// A vanished host is noticed 15 + 6 × 5 = 45 s after its last packet, and its KEEPALIVE locks
 /// are then left to run out.
 const TCP_KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
     .with_time(Duration::from_secs(15))
     .with_interval(Duration::from_secs(5))
-    .with_retries(3);
+    .with_retries(6);
+
+/// No keepalive probe is sent while a reply is unacknowledged, such as a grant to a waiter whose
+/// host has just vanished. The kernel would try again for a quarter of an hour.
+#[cfg(target_os = "linux")]
+const MAX_UNACKNOWLEDGED_TIME: Duration = Duration::from_secs(45);
 
 /// Stays with a pool through reloads, whatever becomes of its name and address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -197,6 +202,8 @@ pub async fn open_stream(
     } else {
         socket.set_tcp_nodelay(true)?;
         socket.set_tcp_keepalive(&TCP_KEEPALIVE)?;
+        #[cfg(target_os = "linux")]
+        socket.set_tcp_user_timeout(Some(MAX_UNACKNOWLEDGED_TIME))?;
         Stream::Tcp(TcpStream::from_std(socket.into())?)
     };
     let Some(tls) = tls else {

@@ -1,0 +1,225 @@
+//! The process that holds the lock, and stops the job when it no longer can.
+
+use std::io::{self, BufRead};
+use std::pin::pin;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nix::sys::signal::{SigSet, Signal};
+use nix::unistd::{Pid, gethostname, getppid};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, sleep_until};
+
+use super::job::Job;
+use super::lease::{Lease, MAX_PATIENCE, Step};
+use super::proxies::{Grant, Proxies};
+use super::{FINISHED, status};
+use crate::cli::flags::RunFlags;
+use crate::cli::{block_on, complain, say};
+
+const BETWEEN_LOCK_ROUNDS: Duration = Duration::from_millis(250);
+const BETWEEN_RENEWAL_ATTEMPTS: Duration = Duration::from_millis(20);
+const POLL: Duration = Duration::from_millis(10);
+
+/// What the front says. Its death closes the channel.
+enum News {
+    Started(Job),
+    Finished,
+}
+
+pub fn main(flags: &RunFlags) -> Result<u8> {
+    // A service manager signals every process at once; the lock must outlast the job's last work.
+    SigSet::all().thread_block()?;
+    let proxies = match Proxies::new(flags) {
+        Ok(proxies) => proxies,
+        Err(error) => {
+            complain(format_args!("--url: {error}"));
+            return Ok(status::REFUSED);
+        }
+    };
+    let mut front = listen_to_front();
+    let mut keeper = Keeper { flags, proxies };
+    block_on(async {
+        let grant = tokio::select! {
+            grant = keeper.acquire() => grant,
+            _ = front.recv() => Err(status::UNAVAILABLE),
+        };
+        Ok(match grant {
+            Ok(grant) => keeper.hold(grant, front).await,
+            Err(status) => status,
+        })
+    })
+}
+
+fn listen_to_front() -> mpsc::Receiver<News> {
+    let (sender, news) = mpsc::channel(2);
+    std::thread::spawn(move || {
+        for line in io::stdin().lock().lines().map_while(Result::ok) {
+            let _ = sender.blocking_send(match line.parse() {
+                Ok(leader @ 2..) => News::Started(Job::led_by(Pid::from_raw(leader))),
+                _ if line == FINISHED => News::Finished,
+                _ => return,
+            });
+        }
+    });
+    news
+}
+
+struct Keeper<'a> {
+    flags: &'a RunFlags,
+    proxies: Proxies,
+}
+
+impl Keeper<'_> {
+    /// Asks the proxies in turn, round after round while `--wait` lasts. Fails with a status.
+    async fn acquire(&mut self) -> Result<Grant, u8> {
+        let until = Instant::now() + self.flags.wait;
+        let host = gethostname().unwrap_or_default();
+        let default_owner = format!("{}:{}", host.display(), getppid());
+        let owner = self.flags.owner.as_ref().unwrap_or(&default_owner);
+        loop {
+            let mut failures = Vec::new();
+            for _ in 0..self.proxies.count() {
+                match self.proxies.lock(owner, until).await {
+                    Ok(Some(grant)) => return self.confirm(grant).await,
+                    Ok(None) => return Err(self.busy()),
+                    Err(failure) => failures.push(failure),
+                }
+            }
+            let refused = failures.iter().all(|failure| failure.is_refusal);
+            if refused || Instant::now() >= until {
+                for failure in &failures {
+                    self.report(format_args!("cannot be taken through {failure}"));
+                }
+                return Err(if refused { status::REFUSED } else { status::UNAVAILABLE });
+            }
+            sleep(BETWEEN_LOCK_ROUNDS).await;
+        }
+    }
+
+    fn busy(&self) -> u8 {
+        if self.flags.busy_status != 0 {
+            self.report("is busy");
+        }
+        self.flags.busy_status
+    }
+
+    /// Clocks drift over a long wait, so the job starts on a deadline of its own. This also shows
+    /// that renewal works before there is any work to interrupt.
+    async fn confirm(&mut self, grant: Grant) -> Result<Grant, u8> {
+        match self.renew(&grant.token, grant.lease).await {
+            Ok(lease) => Ok(Grant { lease, ..grant }),
+            Err(cause) => {
+                self.report(format_args!("was lost before the command started: {cause}"));
+                let _ = self.release(&grant).await;
+                Err(status::UNAVAILABLE)
+            }
+        }
+    }
+
+    async fn hold(&mut self, mut grant: Grant, mut front: mpsc::Receiver<News>) -> u8 {
+        say(format_args!("{} {}", grant.fence, grant.token));
+        let mut job = None;
+        let trouble = {
+            let mut renewals = pin!(self.keep_renewing(&mut grant));
+            loop {
+                tokio::select! {
+                    biased;
+                    news = front.recv() => match news {
+                        Some(News::Started(started)) => job = Some(started),
+                        Some(News::Finished) => break None,
+                        None => break Some("run was killed".to_owned()),
+                    },
+                    cause = &mut renewals => break Some(cause),
+                }
+            }
+        };
+        let Some(cause) = trouble else {
+            return self.finish(&grant).await;
+        };
+        if job.is_none()
+            && let Some(News::Started(started)) = front.recv().await
+        {
+            job = Some(started);
+        }
+        if let Some(job) = job {
+            stop(job, grant.lease.kill_time(Instant::now())).await;
+            // Only now: a write to a full pipe or a paused terminal could wait for ever.
+            self.report(format_args!("was lost, so the command was stopped: {cause}"));
+        }
+        let _ = self.release(&grant).await;
+        status::LOST
+    }
+
+    /// Returns, with the cause, only when the job must stop.
+    async fn keep_renewing(&mut self, grant: &mut Grant) -> String {
+        loop {
+            if let Step::RestUntil(time) = grant.lease.step(Instant::now(), self.proxies.count()) {
+                sleep_until(time.into()).await;
+            }
+            match self.renew(&grant.token, grant.lease).await {
+                Ok(lease) => grant.lease.renew(lease),
+                Err(cause) => return cause,
+            }
+        }
+    }
+
+    /// Goes from proxy to proxy for as long as `lease` allows.
+    async fn renew(&mut self, token: &str, lease: Lease) -> Result<Lease, String> {
+        let mut cause = "there was no time left to renew it".to_owned();
+        loop {
+            let (now, proxies) = (Instant::now(), self.proxies.count());
+            let by = match lease.step(now, proxies) {
+                Step::RestUntil(_) => now + lease.patience(proxies),
+                Step::RenewBy(time) => time,
+                Step::GiveUp => return Err(cause),
+            };
+            match self.proxies.extend(token, by).await {
+                Ok(Some(renewed)) => return Ok(renewed),
+                Ok(None) => return Err("it was broken or released by someone else".to_owned()),
+                Err(failure) => cause = format!("it could not be renewed through {failure}"),
+            }
+            sleep_until(by.min(Instant::now() + BETWEEN_RENEWAL_ATTEMPTS).into()).await;
+        }
+    }
+
+    async fn finish(&mut self, grant: &Grant) -> u8 {
+        match self.release(grant).await {
+            Ok(true) => {}
+            Ok(false) => self.report("was no longer held when the command ended"),
+            Err(cause) => self.report(format_args!("is left to run out: {cause}")),
+        }
+        0
+    }
+
+    /// One try more than there are proxies, since the idle connection may have died unseen.
+    async fn release(&mut self, grant: &Grant) -> Result<bool, String> {
+        let mut cause = String::new();
+        for _ in 0..=self.proxies.count() {
+            let by = grant.lease.end().min(Instant::now() + MAX_PATIENCE);
+            match self.proxies.unlock(&grant.token, by).await {
+                Ok(was_held) => return Ok(was_held),
+                Err(failure) => cause = failure.to_string(),
+            }
+        }
+        Err(cause)
+    }
+
+    fn report(&self, what: impl std::fmt::Display) {
+        complain(format_args!("lock {:?} {what}", self.flags.name));
+    }
+}
+
+async fn stop(job: Job, kill_time: Instant) {
+    if Instant::now() < kill_time {
+        job.signal(Signal::SIGTERM);
+        job.signal(Signal::SIGCONT);
+    }
+    while job.is_alive() {
+        let now = Instant::now();
+        if now >= kill_time {
+            return job.signal(Signal::SIGKILL);
+        }
+        sleep_until(kill_time.min(now + POLL).into()).await;
+    }
+}

@@ -1,0 +1,44 @@
+//! `redlock-proxy run`: a command under a lock.
+//!
+//! There are three process groups. The *front* is the process that the user started: it starts
+//! the *job*, passes signals on and shares the terminal. The *keeper* is a copy of this program
+//! that takes the lock, renews it, and stops the job when it cannot. Being apart, the keeper goes
+//! on renewing after Ctrl-Z, and the front and the keeper each stop the job if the other is killed.
+//!
+//! They talk in lines. The keeper sends the token and the fence. The front answers with the job's
+//! process group, and later with `FINISHED`. The rest is in the keeper's exit status.
+
+mod front;
+mod job;
+mod keeper;
+mod lease;
+mod proxies;
+mod terminal;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::flags::RunFlags;
+
+/// Marks the copy that is the keeper.
+const KEEPER: &str = "REDLOCK_PROXY_KEEPER";
+const FINISHED: &str = "finished";
+
+/// Exit statuses, from sysexits.h where it has one, and from the shell.
+mod status {
+    pub const REFUSED: u8 = 64;
+    pub const UNAVAILABLE: u8 = 69;
+    pub const LOST: u8 = 76;
+    pub const NOT_EXECUTABLE: u8 = 126;
+    pub const NOT_FOUND: u8 = 127;
+    pub const SIGNALLED: u8 = 128;
+}
+
+pub fn main(flags: &RunFlags) -> Result<ExitCode> {
+    let status = match std::env::var_os(KEEPER) {
+        Some(_) => keeper::main(flags)?,
+        None => front::main(flags)?,
+    };
+    Ok(status.into())
+}

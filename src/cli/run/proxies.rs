@@ -1,0 +1,192 @@
+//! Lock commands, sent to one of several proxies. After any failure the next proxy is used.
+
+use std::os::unix::ffi::OsStrExt;
+use std::time::{Duration, Instant};
+
+use tokio::time::{sleep, timeout, timeout_at};
+
+use super::lease::{Lease, MAX_PATIENCE};
+use crate::backend::{self, Connection, Dialect};
+use crate::cli::flags::RunFlags;
+use crate::config::{self, Endpoint};
+use crate::resp::Value;
+
+/// While waiting in line, a frozen proxy is told from a long queue by a PING this often.
+const BETWEEN_PINGS: Duration = Duration::from_secs(5);
+/// Longer than any `max_ttl`. A validity above it is nonsense that would overflow a clock.
+const MAX_VALIDITY_MS: i64 = 1 << 40;
+
+pub struct Grant {
+    pub token: String,
+    pub fence: i64,
+    pub lease: Lease,
+}
+
+/// Why a proxy gave no verdict.
+#[derive(Debug, thiserror::Error)]
+#[error("{proxy}: {cause}")]
+pub struct Failure {
+    proxy: String,
+    cause: String,
+    /// The request itself is wrong, so that asking again will not help.
+    pub is_refusal: bool,
+}
+
+pub struct Proxies {
+    endpoints: Vec<Endpoint>,
+    current: usize,
+    /// Empty during a call, so that a call that is given up leaves no stray reply behind.
+    idle: Option<Connection>,
+    name: Vec<u8>,
+    ttl_ms: String,
+}
+
+impl Proxies {
+    pub fn new(flags: &RunFlags) -> Result<Self, String> {
+        let (ca, cert, key) = (&flags.cacert, &flags.cert, &flags.key);
+        let endpoint = |url: &String| {
+            config::endpoint_from_url(url, ca.as_deref(), cert.as_deref(), key.as_deref())
+        };
+        Ok(Self {
+            endpoints: flags.urls.iter().map(endpoint).collect::<Result<_, _>>()?,
+            current: 0,
+            idle: None,
+            name: flags.name.as_bytes().to_vec(),
+            ttl_ms: flags.ttl.as_millis().to_string(),
+        })
+    }
+
+    pub fn count(&self) -> usize {
+        self.endpoints.len()
+    }
+
+    /// `None` when the lock is busy.
+    pub async fn lock(&mut self, owner: &str, until: Instant) -> Result<Option<Grant>, Failure> {
+        // A LOCK left with a frozen proxy could take the lock later, for nobody.
+        let _: Value = self.ask(&[b"PING"], Instant::now() + MAX_PATIENCE, Some).await?;
+        let sent = Instant::now();
+        let wait = until.saturating_duration_since(sent);
+        let wait_ms = wait.as_nanos().div_ceil(1_000_000).to_string();
+        let (name, ttl) = (self.name.clone(), self.ttl_ms.clone());
+        let (wait_ms, owner) = (wait_ms.as_bytes(), owner.as_bytes());
+        let request: [&[u8]; 7] = [b"LOCK", &name, ttl.as_bytes(), b"WAIT", wait_ms, b"OWNER", owner];
+        let endpoint = self.endpoints[self.current].clone();
+        let read = |reply| read_grant(reply, sent, Instant::now());
+        tokio::select! {
+            biased;
+            verdict = self.ask(&request, sent + wait + MAX_PATIENCE, read) => verdict,
+            () = falls_silent(&endpoint) => Err(self.move_on(&backend::Error::TimedOut)),
+        }
+    }
+
+    /// `None` when the lock is no longer held.
+    pub async fn extend(&mut self, token: &str, by: Instant) -> Result<Option<Lease>, Failure> {
+        let (name, ttl, sent) = (self.name.clone(), self.ttl_ms.clone(), Instant::now());
+        let request: [&[u8]; 5] = [b"EXTEND", &name, token.as_bytes(), ttl.as_bytes(), b"RESET"];
+        let read = |reply| match reply {
+            Value::Integer(0) => Some(None),
+            Value::Integer(validity) => Some(Some(Lease::new(sent, millis(validity)?))),
+            _ => None,
+        };
+        self.ask(&request, by, read).await
+    }
+
+    /// Whether it was still held.
+    pub async fn unlock(&mut self, token: &str, by: Instant) -> Result<bool, Failure> {
+        let name = self.name.clone();
+        let read = |reply| match reply {
+            Value::Integer(released) => Some(released == 1),
+            _ => None,
+        };
+        self.ask(&[b"UNLOCK", &name, token.as_bytes()], by, read).await
+    }
+
+    async fn ask<T>(
+        &mut self,
+        request: &[&[u8]],
+        by: Instant,
+        read: impl FnOnce(Value) -> Option<T>,
+    ) -> Result<T, Failure> {
+        let reply = timeout_at(by.into(), self.call(request)).await;
+        let error = match reply.unwrap_or(Err(backend::Error::TimedOut)) {
+            Ok(Value::Error(reply)) => {
+                let command = String::from_utf8_lossy(request[0]).into_owned();
+                backend::Error::Refused { command, reply }
+            }
+            Ok(reply) => match read(reply) {
+                Some(answer) => return Ok(answer),
+                None => backend::Error::Io("The reply is not one that redlock-proxy gives".into()),
+            },
+            Err(error) => error,
+        };
+        Err(self.move_on(&error))
+    }
+
+    async fn call(&mut self, request: &[&[u8]]) -> Result<Value, backend::Error> {
+        let mut connection = match self.idle.take() {
+            Some(connection) => connection,
+            None => Connection::open(&self.endpoints[self.current], Dialect::default()).await?,
+        };
+        let reply = connection.call(request).await?;
+        self.idle = Some(connection);
+        Ok(reply)
+    }
+
+    fn move_on(&mut self, error: &backend::Error) -> Failure {
+        let proxy = self.endpoints[self.current].address.to_string();
+        self.idle = None;
+        self.current = (self.current + 1) % self.count();
+        Failure {
+            proxy,
+            cause: error.to_string(),
+            is_refusal: matches!(error, backend::Error::Refused { reply, .. } if is_final(reply)),
+        }
+    }
+}
+
+/// Tells a wrong request or password from a proxy that is full, stopping, or short of a quorum.
+fn is_final(reply: &str) -> bool {
+    const PASSING: [&str; 2] = ["ERR max number of", "ERR the proxy is shutting down"];
+    let code = reply.split(' ').next().unwrap_or_default();
+    ["ERR", "NOAUTH", "NOPERM", "WRONGPASS"].contains(&code)
+        && !PASSING.iter().any(|start| reply.starts_with(start))
+}
+
+/// Returns when the proxy lets a PING go unanswered. Any answer, even a refusal, shows life.
+async fn falls_silent(endpoint: &Endpoint) {
+    loop {
+        sleep(BETWEEN_PINGS).await;
+        let ping = async {
+            let mut connection = Connection::open(endpoint, Dialect::default()).await?;
+            connection.call(&[b"PING"]).await
+        };
+        if timeout(MAX_PATIENCE, ping).await.is_err() {
+            return;
+        }
+    }
+}
+
+fn read_grant(reply: Value, sent: Instant, now: Instant) -> Option<Option<Grant>> {
+    use Value::{Array, BulkString, Integer, Null};
+    let fields = match reply {
+        Null => return Some(None),
+        Array(fields) => fields,
+        _ => return None,
+    };
+    let [BulkString(token), Integer(validity), Integer(fence), Integer(waited), ..] = &fields[..]
+    else {
+        return None;
+    };
+    // The proxy's clock timed the wait, and may run faster than ours.
+    let start = now.min(sent + millis(*waited)?);
+    Some(Some(Grant {
+        token: String::from_utf8(token.clone()).ok()?,
+        fence: *fence,
+        lease: Lease::new(start, millis(*validity)?),
+    }))
+}
+
+fn millis(count: i64) -> Option<Duration> {
+    let sane = (0..MAX_VALIDITY_MS).contains(&count);
+    sane.then(|| Duration::from_millis(count.unsigned_abs()))
+}
