@@ -29,7 +29,10 @@ pub async fn serve_http(listener: TcpListener, status: Arc<Status>) {
 
 /// Serves twemproxy's line of JSON.
 pub async fn serve_stats(listener: TcpListener, status: Arc<Status>) {
-    accept(listener, |stream| stats::answer(stream, Arc::clone(&status))).await;
+    accept(listener, |stream| {
+        stats::answer(stream, Arc::clone(&status))
+    })
+    .await;
 }
 
 /// At the limit the oldest visitor goes, so that idle ones cannot shut a health check out.

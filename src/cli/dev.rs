@@ -38,7 +38,7 @@ dev needs redis-server or valkey-server on the PATH. Install one:
   macOS            brew install redis";
 
 pub fn main(flags: &DevFlags) -> Result<ExitCode> {
-    let _log = Log::start(WARNINGS_ONLY, None, LogFormat::Text)?;
+    let mut log = Log::start(WARNINGS_ONLY, None, LogFormat::Text)?;
     block_on(async {
         let mut signals = Signals::catch(&[SIGINT, SIGTERM, SIGHUP, SIGQUIT])?;
         let folder = tempfile::Builder::new().prefix("redlock-proxy-").tempdir();
@@ -51,6 +51,8 @@ pub fn main(flags: &DevFlags) -> Result<ExitCode> {
             }
         };
         signals.next().await;
+        // That the servers are going down is no news.
+        log.change_verbosity(-1);
         Ok(ExitCode::SUCCESS)
     })
 }
@@ -81,8 +83,12 @@ async fn start(port: u16, folder: &Path) -> Result<(Supervisor, Vec<Server>)> {
 
 fn settings(port: u16, servers: &[Server]) -> String {
     let (shards, masters) = servers.split_at(SHARDS.len());
-    let shards = rows(shards, |s| format!("    - 127.0.0.1:{}:1 {}", s.port, s.name));
-    let masters = rows(masters, |s| format!("      - 127.0.0.1:{} {}", s.port, s.name));
+    let shards = rows(shards, |s| {
+        format!("    - 127.0.0.1:{}:1 {}", s.port, s.name)
+    });
+    let masters = rows(masters, |s| {
+        format!("      - 127.0.0.1:{} {}", s.port, s.name)
+    });
     format!(
         "\
 dev:
@@ -102,7 +108,12 @@ dev:
 
 fn welcome(port: u16, servers: &[Server], file: &Path) -> String {
     let servers = rows(servers, |s| {
-        format!("  {:<9} 127.0.0.1:{:<6} pid {}", s.name, s.port, s.process.id())
+        format!(
+            "  {:<9} 127.0.0.1:{:<6} pid {}",
+            s.name,
+            s.port,
+            s.process.id()
+        )
     });
     let url = match port {
         super::flags::DEV_PORT => String::new(),
@@ -163,7 +174,9 @@ impl Server {
     }
 
     fn spawn(name: &'static str, folder: &Path) -> Result<Self> {
-        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+        let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?
+            .local_addr()?
+            .port();
         let log = folder.join(format!("{name}.log"));
         let output = File::create(&log)?;
         for program in PROGRAMS {
@@ -176,7 +189,14 @@ impl Server {
                 .stderr(output.try_clone()?)
                 .spawn();
             match spawned {
-                Ok(process) => return Ok(Self { name, port, log, process }),
+                Ok(process) => {
+                    return Ok(Self {
+                        name,
+                        port,
+                        log,
+                        process,
+                    });
+                }
                 Err(error) if error.kind() == ErrorKind::NotFound => {}
                 Err(error) => return Err(error).context(format!("cannot start {program}")),
             }

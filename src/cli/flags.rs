@@ -40,7 +40,12 @@ pub enum Command {
 #[derive(Args)]
 pub struct FileFlag {
     /// The settings file
-    #[arg(short, long, value_name = "FILE", default_value = "conf/nutcracker.yml")]
+    #[arg(
+        short,
+        long,
+        value_name = "FILE",
+        default_value = "conf/nutcracker.yml"
+    )]
     pub conf_file: PathBuf,
 }
 
@@ -138,7 +143,11 @@ pub struct RunFlags {
 
     /// A proxy: redis://[user:password@]host:port, rediss://..., or a socket's path.
     /// Repeat it to name others to move to
-    #[arg(long = "url", value_name = "URL", default_value = "redis://127.0.0.1:22121")]
+    #[arg(
+        long = "url",
+        value_name = "URL",
+        default_value = "redis://127.0.0.1:22121"
+    )]
     #[arg(env = "REDLOCK_URL", hide_env_values = true, value_delimiter = ',')]
     pub urls: Vec<String>,
 

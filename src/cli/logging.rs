@@ -62,7 +62,9 @@ impl Log {
         let verbosity = self.verbosity.saturating_add_signed(step);
         self.verbosity = verbosity.min(MAX_VERBOSITY);
         // The change is said at the more talkative of the two levels.
-        let _ = self.filter.modify(|old| *old = level(self.verbosity).max(*old));
+        let _ = self
+            .filter
+            .modify(|old| *old = level(self.verbosity).max(*old));
         tracing::info!("log level is now {}", self.verbosity);
         let _ = self.filter.reload(level(self.verbosity));
     }

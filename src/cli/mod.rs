@@ -10,12 +10,15 @@ mod signals;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
 use clap::Parser;
 use tokio::runtime::{Builder, LocalOptions};
 
+use crate::command;
+use crate::config::{self, Config};
 use flags::{Cli, Command};
 
 pub fn main() -> ExitCode {
@@ -31,6 +34,28 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         Some(Command::Dev(flags)) => dev::main(&flags),
         Some(Command::Run(flags)) => run::main(&flags),
     }
+}
+
+/// Loads the file, and adds the warnings that need the table of commands.
+fn load_config(path: &Path) -> Result<Config> {
+    let mut config = config::load(path)?;
+    for pool in &config.pools {
+        for (key, names) in [
+            ("allow_commands", &pool.allow_commands),
+            ("deny_commands", &pool.deny_commands),
+        ] {
+            let unknown = |name: &&String| command::named(name.as_bytes()).is_none();
+            config
+                .warnings
+                .extend(names.iter().filter(unknown).map(|name| {
+                let pool = &pool.name;
+                format!(
+                    "{pool}.{key}: {name:?} is not a command of Redis itself; check its spelling"
+                )
+            }));
+        }
+    }
+    Ok(config)
 }
 
 /// Unlike `println!`, this does not panic when nobody is reading.

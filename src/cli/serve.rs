@@ -14,9 +14,8 @@ use super::daemon::{self, PidFile};
 use super::flags::ServeFlags;
 use super::logging::Log;
 use super::signals::Signals;
-use super::{block_on, complain, say};
+use super::{block_on, complain, load_config, say};
 use crate::admin::{self, Status};
-use crate::config;
 use crate::server::{Options, Supervisor};
 
 const DEFAULT_STATS_PORT: u16 = 22222;
@@ -44,7 +43,7 @@ pub fn main(flags: &ServeFlags) -> Result<ExitCode> {
 }
 
 fn test_conf(path: &Path) -> ExitCode {
-    let (verdict, status) = match config::load(path) {
+    let (verdict, status) = match load_config(path) {
         Ok(config) => {
             for warning in &config.warnings {
                 complain(format_args!("warning: {warning}"));
@@ -57,13 +56,15 @@ fn test_conf(path: &Path) -> ExitCode {
         }
     };
     let path = path.display();
-    complain(format_args!("configuration file '{path}' syntax is {verdict}"));
+    complain(format_args!(
+        "configuration file '{path}' syntax is {verdict}"
+    ));
     status
 }
 
 async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
     let path = &flags.file.conf_file;
-    let config = config::load(path)?;
+    let config = load_config(path)?;
     let mut signals =
         Signals::catch(&[SIGINT, SIGTERM, SIGHUP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2])?;
     let status = Arc::new(Status::default());
@@ -112,7 +113,10 @@ async fn open_admin_ports(flags: &ServeFlags, status: &Arc<Status>) -> Result<()
     let host = flags.stats_addr.trim_matches(['[', ']']);
     let listener = TcpListener::bind((host, port)).await;
     match listener.with_context(|| format!("cannot open stats port {port} on {host}")) {
-        Ok(listener) => drop(tokio::spawn(admin::serve_stats(listener, Arc::clone(status)))),
+        Ok(listener) => drop(tokio::spawn(admin::serve_stats(
+            listener,
+            Arc::clone(status),
+        ))),
         Err(error) if flags.stats_port.is_none() => {
             warn!("{error:#}; serving without it (choose a port with -s, or none with -s 0)");
         }
@@ -122,9 +126,9 @@ async fn open_admin_ports(flags: &ServeFlags, status: &Arc<Status>) -> Result<()
 }
 
 async fn reload(path: &Path, supervisor: &mut Supervisor, status: &Status) {
-    let outcome = match config::load(path) {
+    let outcome = match load_config(path) {
         Ok(config) => supervisor.apply(&config).await,
-        Err(error) => Err(error.into()),
+        Err(error) => Err(error),
     };
     status.last_reload_failed.set(outcome.is_err());
     match outcome {

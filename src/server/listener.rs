@@ -3,11 +3,12 @@
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use socket2::{Domain, SockAddr, Socket, Type};
-use tokio::io::unix::AsyncFd;
+use socket2::{Domain, SockAddr, SockRef, Socket, Type};
+use tokio::net::{TcpListener, UnixListener};
 
 use crate::config::{Listen, Pool};
 
@@ -40,8 +41,12 @@ impl Place {
 
 pub struct Listener {
     pub place: Place,
-    pub socket: AsyncFd<Socket>,
-    _file: Option<SocketFile>,
+    kind: Kind,
+}
+
+enum Kind {
+    Tcp(TcpListener),
+    Unix(UnixListener, SocketFile),
 }
 
 impl Listener {
@@ -66,16 +71,38 @@ impl Listener {
             configure(&socket, pool)?;
             Ok(file)
         })?;
-        Ok(Self {
-            place,
-            socket: AsyncFd::new(socket)?,
-            _file: file,
-        })
+        let kind = match file {
+            Some(file) => Kind::Unix(UnixListener::from_std(OwnedFd::from(socket).into())?, file),
+            None => Kind::Tcp(TcpListener::from_std(socket.into())?),
+        };
+        Ok(Self { place, kind })
+    }
+
+    /// The next client and its address. The socket belongs to no runtime, so any worker may take it.
+    pub async fn accept(&self) -> io::Result<(Socket, String)> {
+        match &self.kind {
+            Kind::Tcp(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                Ok((stream.into_std()?.into(), peer.to_string()))
+            }
+            Kind::Unix(listener, file) => {
+                let (stream, _) = listener.accept().await?;
+                let socket = OwnedFd::from(stream.into_std()?).into();
+                Ok((socket, file.path.display().to_string()))
+            }
+        }
     }
 
     /// Applies a reloaded mode and backlog.
     pub fn reconfigure(&self, pool: &Pool) -> io::Result<()> {
-        configure(self.socket.get_ref(), pool)
+        configure(&self.socket(), pool)
+    }
+
+    fn socket(&self) -> SockRef<'_> {
+        match &self.kind {
+            Kind::Tcp(listener) => listener.into(),
+            Kind::Unix(listener, _) => listener.into(),
+        }
     }
 }
 
@@ -98,7 +125,7 @@ fn sharing_port<T>(
 ) -> io::Result<T> {
     let share = |on| {
         leaving.iter().try_for_each(|old| {
-            old.socket.get_ref().set_reuse_port(on)?;
+            old.socket().set_reuse_port(on)?;
             socket.set_reuse_port(on)
         })
     };

@@ -94,14 +94,17 @@ impl Supervisor {
 
     /// One for each pool: the listener that is already at its place, or a new one.
     async fn listeners_for(&self, config: &Config) -> Result<Vec<Rc<Listener>>> {
-        let blame = |pool: &config::Pool| {
-            format!("pool {:?} cannot listen on {}", pool.name, pool.listen)
-        };
+        let blame =
+            |pool: &config::Pool| format!("pool {:?} cannot listen on {}", pool.name, pool.listen);
         let mut places = Vec::new();
         for pool in &config.pools {
             let place = Place::resolve(&pool.listen).await;
             let place = place.with_context(|| blame(pool))?;
-            anyhow::ensure!(!places.contains(&place), "{}: another pool does", blame(pool));
+            anyhow::ensure!(
+                !places.contains(&place),
+                "{}: another pool does",
+                blame(pool)
+            );
             places.push(place);
         }
         let current = || self.pools.iter().map(|(_, listener)| listener);

@@ -58,7 +58,11 @@ pub fn main(flags: &RunFlags) -> Result<u8> {
     match Job::start(&flags.command, &variables, &inherited_mask) {
         Ok(job) => Ok(Front::new(job, keeper).see_through(&signals)),
         Err(errno) => {
-            complain(format_args!("cannot run {:?}: {}", flags.command[0], errno.desc()));
+            complain(format_args!(
+                "cannot run {:?}: {}",
+                flags.command[0],
+                errno.desc()
+            ));
             tell(&mut keeper, FINISHED);
             keeper.wait()?;
             Ok(match errno {
@@ -76,7 +80,10 @@ fn intercept_signals() -> Result<(Receiver<Signal>, SigSet)> {
     let inherited = (awaited | SIGTTOU).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
     let (sender, signals) = mpsc::sync_channel(PASSED_ON.len());
     thread::Builder::new().spawn(move || {
-        while awaited.wait().is_ok_and(|signal| sender.send(signal).is_ok()) {}
+        while awaited
+            .wait()
+            .is_ok_and(|signal| sender.send(signal).is_ok())
+        {}
     })?;
     Ok((signals, inherited))
 }
@@ -131,7 +138,9 @@ impl Front {
                 complain("the command ended, but its status is not known");
                 1
             }
-            (Some(WaitStatus::Exited(_, code)), _) if code == status::LOST.into() => status::LOST,
+            (Some(WaitStatus::Exited(_, code)), _) if code == i32::from(status::LOST) => {
+                status::LOST
+            }
             (Some(_), _) => {
                 complain("the process that kept the lock died, so the command was stopped");
                 status::LOST
@@ -211,7 +220,10 @@ impl Front {
     /// A shell script stops at Ctrl-C only if it got the signal too and its command died of it.
     fn end_by(&self, signal: Signal) -> u8 {
         if signal == SIGINT {
-            suffer(SIGINT, self.ended_with_terminal && !self.passed_on_interrupt);
+            suffer(
+                SIGINT,
+                self.ended_with_terminal && !self.passed_on_interrupt,
+            );
         }
         status::SIGNALLED + signal as u8
     }

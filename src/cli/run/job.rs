@@ -32,7 +32,11 @@ impl Job {
         let environment = env::vars_os()
             .filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours))
             .map(|(name, value)| assign(name.as_bytes(), &value))
-            .chain(variables.iter().map(|(name, value)| assign(name.as_bytes(), value)))
+            .chain(
+                variables
+                    .iter()
+                    .map(|(name, value)| assign(name.as_bytes(), value)),
+            )
             .collect::<nix::Result<Vec<_>>>()?;
 
         let mut attributes = PosixSpawnAttr::init()?;

@@ -91,7 +91,11 @@ impl Keeper<'_> {
                 for failure in &failures {
                     self.report(format_args!("cannot be taken through {failure}"));
                 }
-                return Err(if refused { status::REFUSED } else { status::UNAVAILABLE });
+                return Err(if refused {
+                    status::REFUSED
+                } else {
+                    status::UNAVAILABLE
+                });
             }
             sleep(BETWEEN_LOCK_ROUNDS).await;
         }
@@ -145,7 +149,9 @@ impl Keeper<'_> {
         if let Some(job) = job {
             stop(job, grant.lease.kill_time(Instant::now())).await;
             // Only now: a write to a full pipe or a paused terminal could wait for ever.
-            self.report(format_args!("was lost, so the command was stopped: {cause}"));
+            self.report(format_args!(
+                "was lost, so the command was stopped: {cause}"
+            ));
         }
         let _ = self.release(&grant).await;
         status::LOST

@@ -63,13 +63,23 @@ impl Proxies {
     /// `None` when the lock is busy.
     pub async fn lock(&mut self, owner: &str, until: Instant) -> Result<Option<Grant>, Failure> {
         // A LOCK left with a frozen proxy could take the lock later, for nobody.
-        let _: Value = self.ask(&[b"PING"], Instant::now() + MAX_PATIENCE, Some).await?;
+        let _: Value = self
+            .ask(&[b"PING"], Instant::now() + MAX_PATIENCE, Some)
+            .await?;
         let sent = Instant::now();
         let wait = until.saturating_duration_since(sent);
         let wait_ms = wait.as_nanos().div_ceil(1_000_000).to_string();
         let (name, ttl) = (self.name.clone(), self.ttl_ms.clone());
         let (wait_ms, owner) = (wait_ms.as_bytes(), owner.as_bytes());
-        let request: [&[u8]; 7] = [b"LOCK", &name, ttl.as_bytes(), b"WAIT", wait_ms, b"OWNER", owner];
+        let request: [&[u8]; 7] = [
+            b"LOCK",
+            &name,
+            ttl.as_bytes(),
+            b"WAIT",
+            wait_ms,
+            b"OWNER",
+            owner,
+        ];
         let endpoint = self.endpoints[self.current].clone();
         let read = |reply| read_grant(reply, sent, Instant::now());
         tokio::select! {
@@ -98,7 +108,8 @@ impl Proxies {
             Value::Integer(released) => Some(released == 1),
             _ => None,
         };
-        self.ask(&[b"UNLOCK", &name, token.as_bytes()], by, read).await
+        self.ask(&[b"UNLOCK", &name, token.as_bytes()], by, read)
+            .await
     }
 
     async fn ask<T>(
@@ -173,7 +184,13 @@ fn read_grant(reply: Value, sent: Instant, now: Instant) -> Option<Option<Grant>
         Array(fields) => fields,
         _ => return None,
     };
-    let [BulkString(token), Integer(validity), Integer(fence), Integer(waited), ..] = &fields[..]
+    let [
+        BulkString(token),
+        Integer(validity),
+        Integer(fence),
+        Integer(waited),
+        ..,
+    ] = &fields[..]
     else {
         return None;
     };
