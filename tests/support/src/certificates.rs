@@ -72,7 +72,12 @@ impl Certificates {
         let mut roots = RootCertStore::empty();
         let ca = CertificateDer::from_pem_file(&self.ca).expect("read the CA");
         roots.add(ca).expect("a valid CA");
-        ClientConfig::builder().with_root_certificates(roots)
+        #[allow(deprecated, reason = "tests need no post-quantum key exchange")]
+        let provider = rustls::crypto::ring::default_provider();
+        ClientConfig::builder_with_provider(provider.into())
+            .with_safe_default_protocol_versions()
+            .expect("the default TLS versions")
+            .with_root_certificates(roots)
     }
 }
 
