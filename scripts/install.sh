@@ -1,0 +1,141 @@
+# shellcheck shell=sh
+# Installs system packages for the other scripts, which source it. It leaves no new service
+# running or enabled.
+
+# Debian puts nutcracker where only root's PATH looks.
+PATH=$PATH:/usr/sbin:/sbin
+
+say() {
+    printf '%s\n' "$*" >&2
+}
+
+die() {
+    say "error: $*"
+    exit 1
+}
+
+have() {
+    command -v "$1" >/dev/null 2>&1
+}
+
+need_rust() {
+    have cargo || die "cargo is not on the PATH. Install Rust from https://rustup.rs, then try again."
+}
+
+need_redis() {
+    have redis-server || have valkey-server || need redis-server
+    have redis-cli || have valkey-cli || need redis-cli
+}
+
+# need PROGRAM...: installs those that are not on the PATH.
+need() {
+    missing=
+    for program in "$@"; do
+        have "$program" || missing="$missing $program"
+    done
+    [ -n "$missing" ] || return 0
+
+    manager=$(package_manager) ||
+        die "found none of apt-get, dnf, apk and brew. Install these, then try again:$missing"
+    packages=$(for program in $missing; do package_of "$program" "$manager"; done | sort -u | xargs)
+    say "Missing:$missing. Installing with $manager: $packages"
+    # shellcheck disable=SC2086 # One word per package.
+    install_packages $packages ||
+        die "$manager could not install: $packages. Install these, then try again:$missing"
+}
+
+# install_packages PACKAGE...: by the names that this system's package manager uses.
+install_packages() {
+    case $(package_manager) in
+        apt-get) apt_install "$@" ;;
+        dnf) as_root dnf install -y "$@" ;;
+        apk) as_root apk add "$@" ;;
+        brew) brew install "$@" ;;
+        *) return 1 ;;
+    esac
+}
+
+package_manager() {
+    for candidate in apt-get dnf apk brew; do
+        if have "$candidate"; then
+            echo "$candidate"
+            return 0
+        fi
+    done
+    return 1
+}
+
+# package_of PROGRAM MANAGER
+package_of() {
+    case $1:$2 in
+        redis-server:apt-get) echo redis-server ;;
+        redis-*:apt-get) echo redis-tools ;;
+        redis-*) echo redis ;;
+        luacheck:apt-get) echo lua-check ;;
+        shellcheck:dnf) echo ShellCheck ;;
+        nutcracker:apk) echo twemproxy ;;
+        # Newer releases of Debian split it from the server.
+        promtool:apt-get) apt-cache show promtool 2>/dev/null | grep -q . && echo promtool || echo prometheus ;;
+        promtool:*) echo prometheus ;;
+        systemd-analyze:*) echo systemd ;;
+        *) echo "$1" ;;
+    esac
+}
+
+as_root() {
+    if [ "$(id -u)" -eq 0 ]; then
+        "$@"
+    elif have sudo; then
+        sudo "$@"
+    else
+        die "this needs root, and there is no sudo. Run it as root, then try again: $*"
+    fi
+}
+
+# Debian's packages, unlike the others, start and enable their services. A policy file prevents
+# the start, and the subshell's trap undoes the rest even if the install is interrupted.
+apt_install() (
+    policy=/usr/sbin/policy-rc.d
+    own_policy=false
+    before=$(apt_installed)
+    trap 'apt_disable_new_services "$before"; if $own_policy; then as_root rm -f "$policy"; fi' EXIT
+    trap 'exit 1' HUP INT TERM
+    if [ ! -e "$policy" ]; then
+        printf '#!/bin/sh\nexit 101\n' | as_root tee "$policy" >/dev/null || exit
+        own_policy=true
+        as_root chmod 755 "$policy"
+    fi
+    # One unreachable source fails the update, though the others may have the packages.
+    as_root apt-get update -qq || true
+    as_root env DEBIAN_FRONTEND=noninteractive apt-get -o DPkg::Lock::Timeout=300 \
+        install -y -qq --no-install-recommends "$@" >&2
+)
+
+apt_installed() {
+    dpkg-query -W -f '${db:Status-Status} ${binary:Package}\n' | sed -n '/^not-installed /d; /^config-files /d; s/^[^ ]* //p'
+}
+
+# apt_disable_new_services PACKAGES_BEFORE
+apt_disable_new_services() {
+    # The units in systemd's own package are the init system, not services.
+    for package in $(apt_installed | grep -vxF -e "$1" -e systemd); do
+        for file in $(dpkg-query -L "$package"); do
+            disable_service "$file" >/dev/null 2>&1 || say "warning: could not disable $file"
+        done
+    done
+}
+
+# disable_service FILE: does nothing unless the file defines a service.
+disable_service() {
+    case $1 in
+        *@.*) ;;
+        /etc/init.d/*) as_root update-rc.d "${1##*/}" disable ;;
+        */systemd/system/*.service | */systemd/system/*.socket | */systemd/system/*.timer)
+            if [ -d /run/systemd/system ]; then
+                as_root systemctl disable --now "${1##*/}"
+            else
+                as_root env DPKG_MAINTSCRIPT_PACKAGE="$package" deb-systemd-helper disable "${1##*/}"
+            fi
+            ;;
+    esac
+}
