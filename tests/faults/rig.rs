@@ -1,0 +1,165 @@
+//! The servers, the proxies and the links between them, and how each fault is done to them.
+
+use std::collections::HashMap;
+use std::str::FromStr;
+use std::thread::sleep;
+
+use testbed::{Direction, Proxy, Redis, Relay, Snapshot, lock_groups, locks, proxy, servers};
+
+use crate::caller::counter_key;
+use crate::history::{Clock, Millis};
+use crate::schedule::{Fault, Harm};
+use crate::workload::millis;
+
+pub const PROXIES: usize = 2;
+pub const GROUP_SIZE: usize = 5;
+const SHARDS: usize = 2;
+
+/// Long enough for a busy proxy to write something to a link.
+const TIME_TO_STRAND: Millis = 30;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Guard {
+    Auto,
+    Strict,
+    Off,
+}
+
+impl Guard {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Auto => "auto",
+            Self::Strict => "strict",
+            Self::Off => "off",
+        }
+    }
+}
+
+impl FromStr for Guard {
+    type Err = ();
+
+    fn from_str(name: &str) -> Result<Self, ()> {
+        let mut guards = [Self::Auto, Self::Strict, Self::Off].into_iter();
+        guards.find(|guard| guard.name() == name).ok_or(())
+    }
+}
+
+pub struct Rig {
+    pub clock: Clock,
+    proxies: Vec<Proxy>,
+    /// By proxy, then by master.
+    links: Vec<Vec<Relay>>,
+    /// Group after group.
+    masters: Vec<Redis>,
+    shards: Vec<Redis>,
+    snapshots: HashMap<usize, Snapshot>,
+}
+
+impl Rig {
+    pub fn start(groups: usize, guard: Guard, max_ttl: Millis) -> Self {
+        let masters = Redis::start_many(groups * GROUP_SIZE);
+        let shards = Redis::start_many(SHARDS);
+        let links: Vec<_> = (0..PROXIES).map(|_| Relay::to_each(&masters)).collect();
+        // The proxies differ in their number of workers, to cover both one and several.
+        let start_proxy = |(links, threads): (&Vec<Relay>, usize)| {
+            let body = servers(&shards) + &lock_settings(links, guard, max_ttl);
+            let flags = ["--threads", &threads.to_string()];
+            proxy!().pool(body).args(flags).start()
+        };
+        Self {
+            proxies: links.iter().zip(1..).map(start_proxy).collect(),
+            clock: Clock::start(),
+            snapshots: HashMap::new(),
+            links,
+            masters,
+            shards,
+        }
+    }
+
+    pub fn proxy_addresses(&self) -> Vec<String> {
+        self.proxies.iter().map(Proxy::addr).collect()
+    }
+
+    pub fn begin(&mut self, fault: Fault) {
+        self.assert_proxies_run(fault);
+        let master = &self.masters[fault.master];
+        let link = &self.links[fault.proxy][fault.master];
+        match fault.harm {
+            Harm::Crash => master.kill(),
+            Harm::Restart => master.restart(),
+            Harm::RollBack => _ = self.snapshots.insert(fault.master, master.snapshot()),
+            Harm::FlushAll => assert_eq!(master.call("FLUSHALL"), "OK"),
+            Harm::ScriptFlush => {
+                for server in self.shards.iter().chain([master]) {
+                    assert_eq!(server.call("SCRIPT FLUSH"), "OK");
+                }
+            }
+            Harm::Freeze => master.freeze(),
+            Harm::Cut => link.refuse(),
+            Harm::Delay(direction, delay) => link.delay(direction, millis(delay)),
+            Harm::Stall(direction) => link.hold(direction),
+            Harm::Discard(direction) => link.discard(direction),
+            Harm::Strand => {
+                link.hold_open(Direction::Requests);
+                sleep(millis(TIME_TO_STRAND));
+                link.hang_up();
+            }
+            Harm::KillProxy => self.proxies[fault.proxy].kill(),
+            Harm::FreezeProxy => self.proxies[fault.proxy].freeze(),
+        }
+    }
+
+    pub fn end(&mut self, fault: Fault) {
+        let master = &self.masters[fault.master];
+        match fault.harm {
+            Harm::Restart | Harm::FlushAll | Harm::ScriptFlush => {}
+            Harm::Crash => master.restart(),
+            Harm::RollBack => master.restart_from(&self.snapshots[&fault.master]),
+            Harm::Freeze => master.thaw(),
+            Harm::Cut | Harm::Delay(..) | Harm::Stall(_) | Harm::Discard(_) | Harm::Strand => {
+                self.links[fault.proxy][fault.master].heal();
+            }
+            Harm::KillProxy => self.proxies[fault.proxy].restart(),
+            Harm::FreezeProxy => self.proxies[fault.proxy].thaw(),
+        }
+    }
+
+    /// Each lock's counter, read straight from the shards.
+    pub fn counters(&self, locks: usize) -> Vec<u64> {
+        let read = |lock| {
+            let command = format!("GET {}", counter_key(lock));
+            let mut values = self.shards.iter().map(|shard| shard.call(&command));
+            let value = values.find(|value| !value.is_nil());
+            value.map_or(0, |value| value.text().parse().expect("a number"))
+        };
+        (0..locks).map(read).collect()
+    }
+
+    /// A proxy that crashed must not pass for one that the schedule killed.
+    fn assert_proxies_run(&self, next: Fault) {
+        for proxy in &self.proxies {
+            let status = proxy.exit_status();
+            assert!(
+                status.is_none(),
+                "{proxy} ended before {next:?}: {status:?}"
+            );
+        }
+    }
+}
+
+/// Each proxy reaches a master at an address of its own, so the masters need names.
+fn lock_settings(links: &[Relay], guard: Guard, max_ttl: Millis) -> String {
+    let named = |(index, link)| format!("{link} master-{index}");
+    let masters: Vec<String> = links.iter().enumerate().map(named).collect();
+    let guard = format!("restart_guard: {}", guard.name());
+    let settings: [&str; 2] = [&guard, &format!("max_ttl: {max_ttl}")];
+    if masters.len() == GROUP_SIZE {
+        return locks(masters, &settings);
+    }
+    let names: Vec<String> = (0..masters.len() / GROUP_SIZE)
+        .map(|group| format!("group-{group}"))
+        .collect();
+    let groups = names.iter().map(String::as_str);
+    let groups: Vec<_> = groups.zip(masters.chunks(GROUP_SIZE)).collect();
+    lock_groups(&groups, &settings)
+}
