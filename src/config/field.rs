@@ -182,6 +182,8 @@ impl<'a> Field<'a> {
     }
 
     fn child(&self, key: &str, node: &'a Node) -> Self {
+        // A URL in the wrong place reads as a key, and its password follows a colon.
+        let key = key.split(':').next().unwrap_or_default();
         let dot = if self.path.is_empty() || key.is_empty() {
             ""
         } else {

@@ -5,15 +5,9 @@ use super::tree::{TOO_BIG, TOO_DEEP};
 
 pub fn explain(error: &serde_yaml::Error, text: &str) -> ConfigError {
     let report = error.to_string();
-    let Some(location) = error.location() else {
+    let Some(number) = line_to_blame(error, &report, text) else {
         return ConfigError::new(message(&report, ""));
     };
-    // A bad character is reported by its offset alone.
-    let before = text.as_bytes().get(..location.index()).unwrap_or_default();
-    let mut number = before.iter().filter(|&&byte| byte == b'\n').count() + 1;
-    if report.contains("could not find expected ':'") || report.contains("a quoted scalar") {
-        number = line_of_context(&report).unwrap_or(number);
-    }
     let line = text
         .lines()
         .nth(number.saturating_sub(1))
@@ -27,9 +21,25 @@ pub fn explain(error: &serde_yaml::Error, text: &str) -> ConfigError {
     )
 }
 
-/// Where the thing that was never finished began: the last line that the report mentions.
-fn line_of_context(report: &str) -> Option<usize> {
-    first_word(report.rsplit_once(" at line ")?.1).parse().ok()
+fn line_to_blame(error: &serde_yaml::Error, report: &str, text: &str) -> Option<usize> {
+    let number_after = |words| {
+        first_word(report.rsplit_once(words)?.1)
+            .parse::<usize>()
+            .ok()
+    };
+    // Something was never finished; the report ends with where it began.
+    if report.contains("could not find expected ':'") || report.contains("a quoted scalar") {
+        return number_after(" at line ");
+    }
+    // A bad character is reported by its offset alone.
+    let offset = number_after(" at position ").or(Some(error.location()?.index()))?;
+    Some(
+        1 + text
+            .bytes()
+            .take(offset)
+            .filter(|&byte| byte == b'\n')
+            .count(),
+    )
 }
 
 fn message(report: &str, line: &str) -> String {

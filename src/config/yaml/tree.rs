@@ -25,7 +25,12 @@ pub fn deserialize(text: &str) -> serde_yaml::Result<Node> {
     };
     let shape = &outliner.deserialize(serde_yaml::Deserializer::from_str(text))?;
     let lines = &Lines::of(text);
-    Reader { shape, lines }.deserialize(serde_yaml::Deserializer::from_str(text))
+    let reader = Reader { shape, lines };
+    match shape {
+        // An empty file has no node to ask for.
+        Shape::Null => Ok(reader.node(Value::Null)),
+        _ => reader.deserialize(serde_yaml::Deserializer::from_str(text)),
+    }
 }
 
 enum Shape {
@@ -178,8 +183,8 @@ impl<'de> DeserializeSeed<'de> for Reader<'_> {
 
     fn deserialize<D: Deserializer<'de>>(self, node: D) -> Result<Node, D::Error> {
         match self.shape {
-            Shape::Null => node.deserialize_unit(self),
-            Shape::Scalar => node.deserialize_str(self),
+            // A null is asked for as text too, to learn its line.
+            Shape::Null | Shape::Scalar => node.deserialize_str(self),
             Shape::List(_) => node.deserialize_seq(self),
             Shape::Map(_) => node.deserialize_map(self),
         }
@@ -194,17 +199,16 @@ impl<'de> Visitor<'de> for Reader<'_> {
         f.write_str("a name as the key")
     }
 
-    fn visit_unit<E: Error>(self) -> Result<Node, E> {
-        Ok(self.node(Value::Null))
-    }
-
     fn visit_borrowed_str<E: Error>(self, text: &'de str) -> Result<Node, E> {
         self.lines.move_to(text);
         self.visit_str(text)
     }
 
     fn visit_str<E: Error>(self, text: &str) -> Result<Node, E> {
-        Ok(self.node(Value::Text(text.to_owned())))
+        Ok(self.node(match self.shape {
+            Shape::Null => Value::Null,
+            _ => Value::Text(text.to_owned()),
+        }))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
