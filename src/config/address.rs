@@ -76,7 +76,7 @@ pub fn parse_listen(text: &str) -> Result<Listen> {
 }
 
 pub fn parse_line(text: &str) -> Result<Line> {
-    let (address, name) = split_last_word(text.trim());
+    let (address, name) = split_last_word(text.trim_ascii());
     let mut line = match name {
         _ if text.contains(|c: char| c.is_control() && c != '\t') => return Err(BAD_LINE),
         // The rest of a password with a space in it must not become a name.

@@ -35,6 +35,13 @@ fn a_syntax_error_has_a_line_and_a_mend() {
             "line 4: timeout: ",
             "invisible character",
         ),
+        ("  timeout:\u{a0}1", "line 4: timeout: ", "no-break space"),
+        (
+            "  locks:\n    max_ttl:\u{a0}99\n    timeout: 1",
+            "line 5: max_ttl: ",
+            "no-break space",
+        ),
+        ("```", "line 4: ", "Markdown"),
         ("  <<: text", "line 4: <<: ", "only maps"),
         ("  [a]: b", "line 4: ", "where text must"),
         ("---\nother:", "line 4: ", "second YAML document"),

@@ -79,6 +79,7 @@ fn server_lines_give_twemproxys_names() {
         ("h:6379:3 \"shard01\"", "h:6379", 3, "\"shard01\""),
         ("h:6379:1 \t a", "h:6379", 1, "a"),
         ("h:6379 old:6379", "h:6379", 1, "old:6379"),
+        ("h:6379:1 a\u{a0}", "h:6379", 1, "a\u{a0}"),
         ("/r.sock:2", "/r.sock", 2, "/r.sock:"),
         ("/r.sock", "/r.sock", 1, "/r.sock:"),
         ("/a b/r.sock:2 a", "/a b/r.sock", 2, "a"),

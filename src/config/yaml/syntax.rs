@@ -27,6 +27,15 @@ fn line_to_blame(error: &serde_yaml::Error, report: &str, text: &str) -> Option<
             .parse::<usize>()
             .ok()
     };
+    // This looks right, and the parser stumbles only on a later line.
+    let no_break_space = |line: &str| {
+        line.split('#')
+            .next()
+            .is_some_and(|code| code.contains(":\u{a0}"))
+    };
+    if let Some(index) = text.lines().position(no_break_space) {
+        return Some(index + 1);
+    }
     // Something was never finished; the report ends with where it began.
     if report.contains("could not find expected ':'") || report.contains("a quoted scalar") {
         return number_after(" at line ");
@@ -69,6 +78,10 @@ fn mend(report: &str, line: &str) -> &'static str {
     let indent = &line[..line.len() - line.trim_start().len()];
     if indent.chars().any(|c| c != ' ') {
         "indent with plain spaces, not tabs or no-break spaces"
+    } else if line.contains(":\u{a0}") {
+        "the space after the colon is a no-break space: type a plain one"
+    } else if line.starts_with("```") {
+        "remove the Markdown fences"
     } else if line.contains("]:") {
         "put a bracketed IPv6 address in quotes, as in \"[::1]:6379\""
     } else if line.contains("{{") {
