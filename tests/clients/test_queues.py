@@ -1,0 +1,52 @@
+"""Job queues, unmodified."""
+
+import subprocess
+
+import pytest
+from redis import Redis, ResponseError
+from rq import Queue, Worker
+
+from harness import PATIENCE_S, wait_until
+from harness.programs import BUILT, output_of, run
+
+BULLMQ = "node", BUILT / "node/bullmq.mjs"
+
+
+def test_rq_on_one_shard(proxy, bed):
+    client = Redis("127.0.0.1", proxy.port)
+    worker = bed.enter_context(subprocess.Popen(["rq", "worker", "--url", proxy.url]))
+    bed.callback(worker.kill)
+    wait_until(lambda: proxy.shards[0].call("INFO")["blocked_clients"], "the worker wants a job")
+
+    queue = Queue(connection=client)
+    failing = queue.enqueue("operator.truediv", 1, 0)
+    first = queue.enqueue("operator.add", 1, 2)
+    dependent = queue.enqueue("operator.mul", 3, 4, depends_on=first)
+    wait_until(lambda: dependent.is_finished, "the jobs have run")
+    assert (first.return_value(), dependent.return_value()) == (3, 12)
+    assert queue.failed_job_registry.get_job_ids() == [failing.id]
+
+    worker.terminate()
+    assert worker.wait(PATIENCE_S) == 0
+    assert Worker.all(connection=client) == []
+
+
+def test_rq_on_several_shards_is_refused(bed):
+    client = Redis("127.0.0.1", bed.proxy(shards=3).port)
+    queue = Queue(connection=client)
+    with pytest.raises(ResponseError, match="shard"):
+        queue.enqueue("operator.add", 1, 2, job_id="sum")
+    assert queue.job_ids == []
+    assert client.keys("rq:job:*") == []
+
+
+def test_bullmq_on_one_shard(proxy):
+    assert output_of(proxy, *BULLMQ) == "done\n"
+
+
+def test_bullmq_on_several_shards_needs_a_hash_tag(bed):
+    proxy = bed.proxy(shards=3, hash_tag="{}")
+    assert output_of(proxy, *BULLMQ, "{bull}") == "done\n"
+    untagged = run(proxy, *BULLMQ, "bull")
+    assert untagged.returncode != 0
+    assert "CROSSSLOT" in untagged.stderr
