@@ -1,0 +1,81 @@
+# docs/operations.md says what to do about each. The first assumes a job named redlock-proxy.
+groups:
+  - name: redlock-proxy
+    rules:
+      - alert: RedlockProxyDown
+        expr: up{job="redlock-proxy"} == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} cannot be scraped."
+
+      - alert: RedlockNoQuorum
+        expr: redlock_lock_quorum == 0
+        for: 30s
+        labels: {severity: critical}
+        annotations:
+          summary: "Pool {{ $labels.pool }} cannot grant locks."
+
+      - alert: RedlockLocksFailing
+        expr: |
+          sum without (outcome) (rate(redlock_locks_total{outcome="no_quorum"}[5m]))
+            / sum without (outcome) (rate(redlock_locks_total[5m])) > 0.01
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "Over 1% of LOCKs in pool {{ $labels.pool }} end in NOQUORUM."
+
+      - alert: RedlockMasterNotVoting
+        expr: redlock_master_voting == 0
+        # Longer than max_ttl, for which a restarted master sits out.
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Master {{ $labels.master }} of pool {{ $labels.pool }} has no vote."
+
+      - alert: RedlockMasterSlow
+        # The masters' timeout is 0.25 s by default.
+        expr: histogram_quantile(0.99, rate(redlock_master_latency_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Master {{ $labels.master }} of pool {{ $labels.pool }} is slow."
+
+      - alert: RedlockRenewalsLost
+        expr: increase(redlock_lock_renewals_lost_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Holders in pool {{ $labels.pool }} lost KEEPALIVE locks."
+
+      - alert: RedlockStaleWrites
+        expr: increase(redlock_stale_refusals_total[10m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "A holder in pool {{ $labels.pool }} outlived its lock, and was fenced off."
+
+      - alert: RedlockShardDown
+        expr: redlock_shard_up == 0
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Shard {{ $labels.shard }} of pool {{ $labels.pool }} is down."
+
+      - alert: RedlockForwardErrors
+        expr: rate(redlock_forward_errors_total[5m]) / rate(redlock_requests_total[5m]) > 0.01
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Over 1% of commands in pool {{ $labels.pool }} fail at a shard."
+
+      - alert: RedlockClientsRefused
+        expr: increase(redlock_clients_refused_total[5m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Pool {{ $labels.pool }} is turning clients away."
+
+      - alert: RedlockReloadFailed
+        expr: redlock_last_reload_failed == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} refused its settings file, and would not start with it."
