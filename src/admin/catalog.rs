@@ -101,7 +101,7 @@ pub const POOL: &[Metric<PoolMetrics>] = table! {
 
 /// For shards and masters alike.
 pub const SERVER: &[Metric<ServerMetrics>] = table! {
-    Gauge "up" "1 while it is connected and answering."
+    Gauge "up" "1 while it is up."
         |s| s.up.get().into();
     Gauge "connections" "Connections to it that are open now."
         |s| s.connections.get();
