@@ -1,0 +1,10 @@
+//! The command line: flags, signals, `dev` and `run`.
+
+mod daemon;
+mod dev;
+mod flags;
+mod run;
+mod run_faults;
+mod run_terminal;
+mod setup;
+mod signals;

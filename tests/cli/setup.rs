@@ -1,0 +1,112 @@
+//! What these tests share.
+
+use std::fmt::Display;
+use std::fs;
+use std::process::{Command, Stdio};
+
+use nix::sys::signal::kill;
+use nix::unistd::Pid;
+use testbed::{Process, Proxy, Redis, Signal, locks, proxy, wait_for, wait_until};
+
+pub const PROGRAM: &str = env!("CARGO_BIN_EXE_redlock-proxy");
+
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+/// Runs a command to its end, and to the end of its output.
+pub fn finish(command: &mut Command) -> Outcome {
+    let output = command.stdin(Stdio::null()).output().unwrap();
+    Outcome {
+        code: output.status.code(),
+        stdout: String::from_utf8_lossy(&output.stdout).into_owned(),
+        stderr: String::from_utf8_lossy(&output.stderr).into_owned(),
+    }
+}
+
+pub fn program(args: &[&str]) -> Command {
+    let mut command = Command::new(PROGRAM);
+    command.args(args).env_remove("REDLOCK_URL");
+    command
+}
+
+#[track_caller]
+pub fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in:\n{text}");
+    }
+}
+
+/// A zombie has ended too.
+pub fn has_ended(pid: i32) -> bool {
+    fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
+}
+
+pub fn signal(pid: i32, signal: Signal) {
+    kill(Pid::from_raw(pid), signal).unwrap();
+}
+
+/// Three masters and a proxy that is ready to grant.
+pub struct Locking {
+    pub proxy: Proxy,
+    masters: Vec<Redis>,
+}
+
+impl Locking {
+    pub fn start() -> Self {
+        let masters = Redis::start_many(3);
+        let proxy = proxy_for(&masters);
+        Self { proxy, masters }
+    }
+
+    pub fn another_proxy(&self) -> Proxy {
+        proxy_for(&self.masters)
+    }
+
+    pub fn masters(&self) -> &[Redis] {
+        &self.masters
+    }
+
+    pub fn is_free(&self) -> bool {
+        self.proxy.call("LOCKINFO job").is_nil()
+    }
+
+    pub fn run(&self, flags: &[&str], script: &str) -> Command {
+        run(&[&self.proxy], flags, script)
+    }
+}
+
+fn proxy_for(masters: &[Redis]) -> Proxy {
+    let body = "allow_commands: [LOCKBREAK]\n".to_owned() + &locks(masters, &["timeout: 5000"]);
+    let proxy = proxy!().pool(body).admin().start();
+    wait_until("a quorum", || proxy.http_get("/readyz").status == 200);
+    proxy
+}
+
+/// Runs a shell script under the lock `job`.
+pub fn run(proxies: &[&dyn Display], flags: &[&str], script: &str) -> Command {
+    let mut command = program(&["run", "job"]);
+    for proxy in proxies {
+        command.args(["--url", &format!("redis://{proxy}")]);
+    }
+    command.args(flags).args(["--", "sh", "-c", script]);
+    command
+}
+
+/// Starts `run`, and waits for its script to say `pid=N`.
+pub fn start_job(mut command: Command) -> (Process, i32) {
+    let run = Process::spawn("run", &mut command);
+    let pid = wait_for("the job to start", || {
+        let log = run.log();
+        log.split_once("pid=")?.1.split_once('\n')?.0.parse().ok()
+    });
+    (run, pid)
+}
+
+pub fn wait_for_waiters(proxy: &Proxy, count: u8) {
+    wait_until("the line of waiters", || {
+        proxy.metric("redlock_lock_waiters", &[]) == Some(count.into())
+    });
+}
