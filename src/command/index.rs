@@ -2,7 +2,7 @@
 
 use super::Spec;
 use super::table::TABLE;
-use super::{Route, Session};
+use super::{Catalog, Route, Session};
 use crate::resp::Request;
 
 /// A power of two, and several times the number of rows, so that most probes hit at once.
@@ -22,7 +22,7 @@ pub fn lookup(request: &Request) -> Option<&'static Spec> {
     let state = hash(0, name);
     let command = probe(state, |row| name.eq_ignore_ascii_case(row))?;
     match command.route {
-        Route::Container | Route::Session(Session::Command) => {
+        Route::Container | Route::Session(Session::Command(Catalog::All)) => {
             let found = request.arg(1).and_then(|word| subcommand(command, word));
             found.or(Some(command))
         }

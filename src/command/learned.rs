@@ -58,12 +58,14 @@ fn row(description: &Value) -> Option<&'static Spec> {
         Some(specs) if !specs.is_empty() => Route::Keyed,
         _ => Route::SoleShard,
     };
+    let touches_data = has("readonly") || has("write");
     let row = Spec {
         name: "",
         arity: number(arity)?,
         keys: Keys::None,
         route,
-        guarded: has("admin"),
+        // One that has no keys and touches no data may leave state on a shared connection.
+        guarded: has("admin") || route == Route::SoleShard && (has("blocking") || !touches_data),
         survives_lua: false,
     };
     keep(name, specs.unwrap_or_default(), row)

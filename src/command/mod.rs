@@ -4,13 +4,15 @@
 mod index;
 mod keys;
 mod learned;
+mod manual;
 mod route;
 mod table;
 
 pub use index::{lookup, named};
 pub use keys::KeyIndexes;
 pub use learned::Learned;
-pub use route::{Merge, Route, Session, Split, Subscription, Topic, Transaction};
+pub use manual::{MANUAL, Page};
+pub use route::{Catalog, Client, Merge, Route, Session, Split, Subscription, Topic, Transaction};
 
 use crate::resp::Request;
 use keys::Keys;

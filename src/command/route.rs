@@ -92,18 +92,31 @@ pub enum Session {
     Quit,
     Reset,
     WhoAmI,
-    ClientId,
-    ClientGetName,
-    ClientSetName,
-    ClientSetInfo,
-    ClientInfo,
-    ClientList,
-    ClientReply,
-    /// A hint that changes nothing here, such as CLIENT NO-EVICT.
-    ClientHint,
-    Command,
-    CommandCount,
-    CommandDocs,
-    CommandInfo,
-    CommandList,
+    ConfigGet,
+    /// Refused in Redis's own words, by which clients tell that a server stands alone.
+    Cluster,
+    Client(Client),
+    Command(Catalog),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Client {
+    Id,
+    GetName,
+    SetName,
+    SetInfo,
+    Info,
+    List,
+    Reply,
+    /// Changes nothing here, as with NO-EVICT.
+    Hint,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Catalog {
+    All,
+    Count,
+    Docs,
+    Info,
+    List,
 }

@@ -42,8 +42,8 @@ impl Pool {
     /// Clients stay. Requests in flight finish on the shards that they started on.
     pub fn reload(&self, settings: Arc<config::Pool>) {
         if settings.data != self.settings.borrow().data {
-            self.shards
-                .replace(Shards::start(&settings, Arc::clone(&self.metrics)));
+            let shards = Shards::start(&settings, Arc::clone(&self.metrics));
+            self.shards.replace(shards).retire();
         }
         self.locks.reload(&settings);
         self.settings.replace(settings);

@@ -1,129 +1,196 @@
 //! Forwarding: finds a command's shard and carries it there.
+//!
+//! A key has a [`Place`], and the current `Layout` gives each place a `Node`. Fixed shards,
+//! ejection and Redis Cluster differ only in how the layout is made. Each client has a [`Lane`].
+//! Plain commands travel along it as pipelined [`Job`]s. All that takes several steps is a future,
+//! which its caller runs while nothing else of that client's is in flight.
+
+mod blocking;
+mod cluster;
+mod cursor;
+mod eject;
+mod fan_out;
+mod fenced;
+mod gather;
+mod inquiry;
+mod job;
+mod lane;
+mod layout;
+pub mod merge;
+mod node;
+mod pinned;
+mod split;
+mod subscriber;
+mod transaction;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
-use futures::future::LocalBoxFuture;
+use bytes::Bytes;
+use tokio::task::{AbortHandle, spawn_local};
 
-use crate::backend::{Backend, Dialect, Link, ReplyTo};
-use crate::command::Spec;
-use crate::config::{self, Source};
+use crate::backend::{Backend, Dialect, Failure, Outcome};
+use crate::config::{self, Endpoint, Source};
 use crate::metrics::PoolMetrics;
-use crate::placement::{Member, Placement};
-use crate::resp::{Request, encode};
+use crate::resp::encode;
+pub use blocking::Blocked;
+use cluster::Cluster;
+pub use fenced::Fenced;
+use inquiry::Knowledge;
+pub use job::Job;
+pub use lane::Lane;
+use layout::Layout;
+use node::{Node, Track};
+pub use subscriber::Subscriber;
+pub use transaction::{Batch, Watch};
 
+/// A shard's index, or a Cluster slot. Keys can be used together when they share a place.
+type Place = usize;
+
+/// An error reply that the proxy made. Nothing was changed.
+pub type Refusal = Bytes;
+
+/// Why a command has no reply from a shard.
+#[derive(Debug)]
+pub enum Stop {
+    Refused(Refusal),
+    Failed(Failure),
+}
+
+pub type Answer = Result<Bytes, Stop>;
+
+impl From<Refusal> for Stop {
+    fn from(refusal: Refusal) -> Self {
+        Self::Refused(refusal)
+    }
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Failed(failure)
+    }
+}
+
+impl Stop {
+    pub fn into_outcome(self) -> Outcome {
+        match self {
+            Self::Refused(refusal) => Ok(refusal),
+            Self::Failed(failure) => Err(failure),
+        }
+    }
+
+    /// For a step before the command itself, which therefore has not run.
+    fn before_sending(failure: Failure) -> Self {
+        Self::Failed(Failure {
+            may_have_run: false,
+            ..failure
+        })
+    }
+}
+
+/// One pool's data servers, as one worker knows them.
 pub struct Shards {
-    backends: Vec<Rc<Backend>>,
-    placement: Placement,
-    timeout: Option<Duration>,
-    lanes: RefCell<HashMap<Dialect, Rc<[Link]>>>,
+    pool_name: String,
+    settings: config::Data,
+    metrics: Arc<PoolMetrics>,
+    layout: RefCell<Rc<Layout>>,
+    cluster: Option<Cluster>,
+    knowledge: Knowledge,
+    tasks: RefCell<Vec<AbortHandle>>,
 }
 
 impl Shards {
     pub fn start(pool: &config::Pool, metrics: Arc<PoolMetrics>) -> Rc<Self> {
-        let servers = match &pool.data.source {
-            Source::Servers(servers) => &servers[..],
-            Source::Cluster(_) => &[],
+        let (servers, cluster) = match &pool.data.source {
+            Source::Servers(servers) => (&servers[..], None),
+            Source::Cluster(seeds) => (&[][..], Some(Cluster::new(seeds))),
         };
-        let backends = servers.iter().map(|server| {
-            let metrics = metrics.shards.named(&server.name);
-            Backend::new(
-                &pool.name,
-                "shard",
-                &server.name,
-                server.endpoint.clone(),
-                metrics,
-            )
+        let shards = Rc::new(Self {
+            pool_name: pool.name.clone(),
+            settings: pool.data.clone(),
+            metrics,
+            layout: RefCell::new(Rc::new(Layout::of_slots(Vec::new(), &[]))),
+            cluster,
+            knowledge: Knowledge::default(),
+            tasks: RefCell::default(),
         });
-        let members = servers.iter().enumerate().map(|(index, server)| Member {
-            index,
-            name: &server.name,
-            weight: server.weight,
-        });
-        Rc::new(Self {
-            backends: backends.collect(),
-            placement: Placement::new(pool.data.scheme, members),
-            timeout: pool.data.timeout,
-            lanes: RefCell::default(),
-        })
-    }
-}
-
-/// One client's way to the shards: a link to each, in its protocol and database.
-pub struct Lane {
-    pub dialect: Dialect,
-    shards: Rc<Shards>,
-    links: Rc<[Link]>,
-}
-
-impl Lane {
-    pub fn new(shards: Rc<Shards>, dialect: Dialect) -> Rc<Self> {
-        let link = |backend: &Rc<Backend>| Link::new(Rc::clone(backend), dialect, shards.timeout);
-        let links = || shards.backends.iter().map(link).collect();
-        let links = Rc::clone(
-            shards
-                .lanes
-                .borrow_mut()
-                .entry(dialect)
-                .or_insert_with(links),
-        );
-        Rc::new(Self {
-            dialect,
-            shards,
-            links,
-        })
-    }
-}
-
-/// A data command that has been understood, and not yet started.
-pub struct Job {
-    lane: Rc<Lane>,
-    spec: &'static Spec,
-    request: Request,
-    alone: bool,
-}
-
-/// However it runs, a job delivers exactly one outcome, unless its future is dropped.
-pub enum Started {
-    Forwarded,
-    Running(LocalBoxFuture<'static, ()>),
-    /// Dropped as soon as the client closes its side, or the proxy drains.
-    Blocking(LocalBoxFuture<'static, ()>),
-}
-
-impl Job {
-    pub fn new(lane: Rc<Lane>, spec: &'static Spec, request: Request, alone: bool) -> Self {
-        Self {
-            lane,
-            spec,
-            request,
-            alone,
+        if shards.cluster.is_some() {
+            shards.spawn(cluster::discover(Rc::downgrade(&shards)));
+            return shards;
         }
+        let node = |server: &config::Server| shards.node(&server.name, &server.endpoint);
+        let nodes: Vec<_> = servers.iter().map(node).collect();
+        if let Some(policy) = pool.data.eject {
+            for node in &nodes {
+                shards.spawn(eject::supervise(
+                    Rc::downgrade(&shards),
+                    Rc::clone(node),
+                    policy,
+                ));
+            }
+        }
+        shards.adopt(Layout::of_ring(&pool.data, nodes));
+        shards
     }
 
-    pub fn runs_alone(&self) -> bool {
-        self.alone
+    /// Tells subscribers to look at the shards that replace these.
+    pub fn retire(&self) {
+        self.layout().mark_replaced();
     }
 
-    #[must_use]
-    pub fn detached(mut self) -> Self {
-        self.request = self.request.detached();
-        self
+    /// The database that clients start in, and that holds the fence marks.
+    pub fn home_db(&self) -> u32 {
+        self.settings.db.unwrap_or(0)
     }
 
     #[inline]
-    pub fn start(self, reply_to: ReplyTo) -> Started {
-        let key = self
-            .request
-            .arg(self.spec.only_key().unwrap_or(1))
-            .unwrap_or_default();
-        match self.lane.shards.placement.locate(key) {
-            Some(shard) => self.lane.links[shard].send(self.request.frame(), reply_to),
-            None => reply_to.deliver(Ok(encode::error("ERR this pool has no servers"))),
+    fn layout(&self) -> Rc<Layout> {
+        Rc::clone(&self.layout.borrow())
+    }
+
+    fn adopt(&self, layout: Layout) {
+        self.layout.replace(Rc::new(layout)).mark_replaced();
+    }
+
+    fn node(&self, name: &str, endpoint: &Endpoint) -> Rc<Node> {
+        let metrics = self.metrics.shards.named(name);
+        let backend = Backend::new(&self.pool_name, "shard", name, endpoint.clone(), metrics);
+        let node = Node::new(backend, endpoint.address.clone(), self.settings.timeout);
+        if self.settings.preconnect {
+            let dialect = Dialect {
+                db: self.home_db(),
+                ..Dialect::default()
+            };
+            for number in 0..self.settings.server_connections {
+                node.link(Track { dialect, number }).preconnect();
+            }
         }
-        Started::Forwarded
+        node
+    }
+
+    fn spawn(&self, task: impl Future<Output = ()> + 'static) {
+        self.tasks
+            .borrow_mut()
+            .push(spawn_local(task).abort_handle());
+    }
+
+    /// The outcome of a command that went to several shards, and failed on one.
+    fn failed_in_part(&self, failure: Failure) -> Stop {
+        if failure.may_have_run {
+            return Stop::Failed(failure);
+        }
+        self.metrics.forward_errors.increment();
+        let Failure { cause, server, .. } = failure;
+        Stop::Refused(encode::error(format!(
+            "ERR {cause} (shard {server}; its part of the command was not sent, but other parts \
+             may have run)"
+        )))
+    }
+}
+
+impl Drop for Shards {
+    fn drop(&mut self) {
+        self.tasks.get_mut().iter().for_each(AbortHandle::abort);
     }
 }

@@ -2,14 +2,14 @@
 
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::{Sleep, sleep};
 
 use super::replies::Replies;
-use super::session::{Session, Step};
+use super::session::{Later, Session, Step};
 use super::work::Work;
 use crate::backend::{ReadBuffer, Stream};
 use crate::resp::{RequestScanner, encode};
@@ -17,6 +17,8 @@ use crate::server::pool::Pool;
 
 /// While requests are not being taken, this much is still read, to notice a client that leaves.
 const READ_AHEAD_BYTES: usize = 1024 * 1024;
+/// What is read ahead, and what is kept of replies, for a client that has not logged in.
+const STRANGER_BYTES: usize = 16 * 1024;
 /// How long a client that has closed its side is kept with no reply to give it.
 const DEPARTED_PATIENCE: Duration = Duration::from_secs(3);
 /// How long a client may leave a full output buffer unread.
@@ -35,12 +37,15 @@ pub struct Connection {
     pool: Rc<Pool>,
     session: Session,
     work: Work,
+    later: Option<Later>,
     replies: Rc<Replies>,
     input: ReadBuffer,
     scanner: RequestScanner,
     received_bytes: u64,
     /// The requests up to this byte were sent before the client could know of an unknown outcome.
     unaware_through: u64,
+    /// That byte is still to be found: it is the last that the socket holds.
+    is_unaware: bool,
     client_closed: bool,
     /// Set once no further request will be taken.
     ending: Option<Ending>,
@@ -56,11 +61,13 @@ impl Connection {
             work: Work::new(Rc::clone(&pool.locks), Rc::clone(&replies)),
             pool,
             session,
+            later: None,
             replies,
             input: ReadBuffer::default(),
             scanner: RequestScanner::default(),
             received_bytes: 0,
             unaware_through: 0,
+            is_unaware: false,
             client_closed: false,
             ending: None,
             patience: None,
@@ -82,15 +89,16 @@ impl Connection {
         if self.work.has_lost_a_lock(cx) {
             return Err("a KEEPALIVE lock was lost".to_owned());
         }
-        if self.work.advance(cx).any_unknown_outcome {
-            self.unaware_through = self.received_bytes;
-        }
-        let was_backed_up = self.replies.is_backed_up();
+        self.session.follow_reload();
+        self.is_unaware |= self.work.advance(cx).any_unknown_outcome;
+        let mut was_backed_up = self.replies.is_backed_up();
         let is_paused = self.read(cx, stream).map_err(|error| error.to_string())?;
+        self.relay_messages(cx);
         self.cancel_what_nobody_awaits();
         if self.replies.has_overflowed() {
             return Err("it left too many replies unread".to_owned());
         }
+        was_backed_up |= self.replies.is_backed_up();
         self.work.note_released_grants();
         let (wrote, flushed) = self
             .replies
@@ -124,11 +132,21 @@ impl Connection {
                 }
                 return Ok(is_paused);
             }
-            if is_paused && self.input.bytes.len() >= READ_AHEAD_BYTES {
+            let read_ahead = if self.session.is_authenticated() {
+                READ_AHEAD_BYTES
+            } else {
+                STRANGER_BYTES
+            };
+            if is_paused && self.input.bytes.len() >= read_ahead {
                 return Ok(true);
             }
             match self.input.poll_fill(cx, stream)? {
-                Poll::Pending => return Ok(is_paused),
+                Poll::Pending => {
+                    if std::mem::take(&mut self.is_unaware) {
+                        self.unaware_through = self.received_bytes;
+                    }
+                    return Ok(is_paused);
+                }
                 Poll::Ready(0) => self.client_closed = true,
                 Poll::Ready(bytes) => self.received_bytes += bytes as u64,
             }
@@ -151,8 +169,9 @@ impl Connection {
     fn take_requests(&mut self, cx: &mut Context<'_>) -> bool {
         if self.ending.is_some() {
             self.input.bytes.clear();
+            self.later = None;
         }
-        if self.input.bytes.is_empty() {
+        if self.input.bytes.is_empty() && self.later.is_none() {
             return false;
         }
         let window = self.replies.window();
@@ -161,7 +180,13 @@ impl Connection {
             if self.ending.is_some() {
                 break false;
             }
-            if self.work.running_data() >= window || !self.replies.has_room() {
+            if self.later.is_some() {
+                if self.resume(cx).is_pending() {
+                    break true;
+                }
+                continue;
+            }
+            if self.work.running_data() >= window || !self.has_room() {
                 break true;
             }
             let request = match self
@@ -178,22 +203,77 @@ impl Connection {
             };
             taken += 1;
             let request_bytes = request.frame().len();
-            match self.session.accept(request) {
-                Step::Data(job) => self.work.add_data(cx, request_bytes, job),
-                Step::Lock(command) => {
-                    let end = self.received_bytes - self.input.bytes.len() as u64;
-                    self.work.add_lock(cx, command, end <= self.unaware_through);
-                }
-                Step::Reply(reply) => self.replies.fill(self.replies.reserve(0), reply),
-                Step::Quit(reply) => self.end_with(reply, Ending::Finished),
-            }
+            let step = self.session.accept(request);
+            self.take(cx, step, request_bytes);
         };
         self.pool.metrics.requests.add(taken);
         is_paused
     }
 
-    fn end_with(&mut self, reply: Bytes, ending: Ending) {
+    #[inline]
+    fn has_room(&self) -> bool {
+        self.replies.has_room()
+            && (self.session.is_authenticated() || self.replies.buffered_bytes() < STRANGER_BYTES)
+    }
+
+    #[inline]
+    fn take(&mut self, cx: &mut Context<'_>, step: Step, request_bytes: usize) {
+        if !matches!(step, Step::Later(_)) {
+            self.replies.mute(self.session.is_reply_muted());
+        }
+        match step {
+            Step::Data(job) => self.work.add_data(cx, request_bytes, job),
+            Step::Lock(command) => {
+                let end = self.received_bytes - self.input.bytes.len() as u64;
+                let is_unaware = self.is_unaware || end <= self.unaware_through;
+                self.work.add_lock(cx, command, is_unaware);
+            }
+            Step::Reply(reply) => self.reply(reply),
+            Step::Failed(failure) => {
+                self.pool.metrics.forward_errors.increment();
+                self.is_unaware |= failure.may_have_run;
+                self.reply(failure.reply());
+            }
+            Step::Later(later) => self.later = Some(later),
+            Step::Quit(reply) => self.end_with(reply, Ending::Finished),
+            Step::Close(reply, reason) => self.end_with(reply, Ending::Refused(reason.to_owned())),
+        }
+    }
+
+    /// Moves on the work that has the connection to itself.
+    fn resume(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let Some(later) = self.later.as_mut().filter(|_| self.replies.is_empty()) else {
+            return Poll::Pending;
+        };
+        let step = ready!(later.poll(cx, &mut self.session));
+        self.later = None;
+        self.take(cx, step, 0);
+        Poll::Ready(())
+    }
+
+    /// While the client is behind, messages wait on the shards, whose own limits then apply.
+    #[inline]
+    fn relay_messages(&mut self, cx: &mut Context<'_>) {
+        while self.ending.is_none()
+            && !self.replies.is_backed_up()
+            && let Poll::Ready(message) = self.session.poll_message(cx)
+        {
+            match message {
+                Some(message) => self.replies.push(&message),
+                None => {
+                    let reason = "a shard that it was subscribed to was lost or replaced";
+                    self.ending = Some(Ending::Refused(reason.to_owned()));
+                }
+            }
+        }
+    }
+
+    fn reply(&self, reply: Bytes) {
         self.replies.fill(self.replies.reserve(0), reply);
+    }
+
+    fn end_with(&mut self, reply: Bytes, ending: Ending) {
+        self.reply(reply);
         self.ending = Some(ending);
     }
 

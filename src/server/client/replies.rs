@@ -55,11 +55,16 @@ struct State {
     answered: Answered,
     /// The client is gone or hopeless, and replies are thrown away.
     closed: bool,
+    /// The replies to the requests that come now are not wanted.
+    is_muted: bool,
     connection: Option<Waker>,
 }
 
 enum Slot {
-    Open { request_bytes: usize },
+    Open {
+        request_bytes: usize,
+        is_muted: bool,
+    },
     Filled(Bytes),
 }
 
@@ -77,8 +82,22 @@ impl Replies {
     pub fn reserve(&self, request_bytes: usize) -> u64 {
         let mut state = self.state.borrow_mut();
         state.request_bytes += request_bytes;
-        state.slots.push_back(Slot::Open { request_bytes });
+        let is_muted = state.is_muted;
+        state.slots.push_back(Slot::Open {
+            request_bytes,
+            is_muted,
+        });
         state.first + state.slots.len() as u64 - 1
+    }
+
+    #[inline]
+    pub fn mute(&self, is_muted: bool) {
+        self.state.borrow_mut().is_muted = is_muted;
+    }
+
+    /// Queues a frame that answers no request.
+    pub fn push(&self, frame: &Bytes) {
+        self.state.borrow_mut().output.push(frame);
     }
 
     /// For the connection's own use. Data commands are answered through [`Recipient`].
@@ -123,6 +142,10 @@ impl Replies {
 
     pub fn is_backed_up(&self) -> bool {
         self.state.borrow().output.len() >= PAUSE_OUTPUT_BYTES
+    }
+
+    pub fn buffered_bytes(&self) -> usize {
+        self.state.borrow().buffered_bytes()
     }
 
     pub fn has_overflowed(&self) -> bool {
@@ -192,10 +215,15 @@ impl State {
             self.close();
         }
         let index = number.wrapping_sub(self.first) as usize;
-        let Some(&Slot::Open { request_bytes }) = self.slots.get(index) else {
+        let Some(&Slot::Open {
+            request_bytes,
+            is_muted,
+        }) = self.slots.get(index)
+        else {
             return;
         };
         self.request_bytes -= request_bytes;
+        let reply = if is_muted { Bytes::new() } else { reply };
         if index > 0 {
             self.early_bytes += reply.len();
             self.slots[index] = Slot::Filled(resp::detach(reply));

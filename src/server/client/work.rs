@@ -14,7 +14,7 @@ use super::replies::{Answered, Replies};
 use crate::backend::ReplyTo;
 use crate::lock::{self, Locks, Verb};
 use crate::resp::encode;
-use crate::shard::{Job, Started};
+use crate::shard::{Blocked, Job};
 
 type LockRun = LocalBoxFuture<'static, (u64, lock::Reply)>;
 
@@ -28,9 +28,10 @@ pub struct Work {
     caller: lock::Caller,
     replies: Rc<Replies>,
     order: Order<Task>,
-    data: FuturesUnordered<LocalBoxFuture<'static, ()>>,
     /// A blocking command and its number. It runs alone, so there is at most one.
-    blocked: Option<(u64, LocalBoxFuture<'static, ()>)>,
+    blocked: Option<(u64, Blocked)>,
+    /// The number of a blocking command that was interrupted, and got no reply.
+    given_up: Option<u64>,
     acquiring: FuturesUnordered<LockRun>,
     other_locks: FuturesUnordered<LockRun>,
     /// Grants whose replies are still behind others. If the client goes first, they are released.
@@ -46,8 +47,8 @@ impl Work {
             caller: lock::Caller::default(),
             replies,
             order: Order::new(),
-            data: FuturesUnordered::new(),
             blocked: None,
+            given_up: None,
             acquiring: FuturesUnordered::new(),
             other_locks: FuturesUnordered::new(),
             unseen_grants: Vec::new(),
@@ -123,7 +124,10 @@ impl Work {
     /// Gives up a blocking command, and undecided LOCKs too if asked. The first of them is answered
     /// with `reason`, and nothing after it is started or answered. Tells whether there was any.
     pub fn cancel_blocked(&mut self, locks_too: bool, reason: &str) -> bool {
-        let blocked = self.blocked.take().map(|(number, _)| number);
+        if let Some((_, blocked)) = &self.blocked {
+            blocked.interrupt();
+        }
+        let blocked = self.given_up.take();
         let undecided = self.order.first_undecided_lock();
         let Some(first) = blocked
             .into_iter()
@@ -153,9 +157,7 @@ impl Work {
     }
 
     fn poll_running(&mut self, cx: &mut Context<'_>) {
-        while !self.data.is_empty() && self.data.poll_next_unpin(cx).is_ready() {}
-        self.blocked
-            .take_if(|(_, blocked)| blocked.poll_unpin(cx).is_ready());
+        self.poll_blocked(cx);
         while let Some((number, reply)) =
             next_reply(&mut self.acquiring, cx).or_else(|| next_reply(&mut self.other_locks, cx))
         {
@@ -163,22 +165,21 @@ impl Work {
         }
     }
 
+    fn poll_blocked(&mut self, cx: &mut Context<'_>) {
+        if let Some((number, blocked)) = &mut self.blocked
+            && let Poll::Ready(is_answered) = blocked.poll(cx)
+        {
+            self.given_up = (!is_answered).then_some(*number);
+            self.blocked = None;
+        }
+    }
+
     #[inline]
-    fn start_data(&mut self, cx: &mut Context<'_>, number: u64, job: Job) {
+    fn start_data(&mut self, cx: &mut Context<'_>, tag: u64, job: Job) {
         let recipient = Rc::clone(&self.replies);
-        match job.start(ReplyTo {
-            recipient,
-            tag: number,
-        }) {
-            Started::Forwarded => {}
-            Started::Running(future) => {
-                begin(&mut self.data, future, cx);
-            }
-            Started::Blocking(mut future) => {
-                if future.poll_unpin(cx).is_pending() {
-                    self.blocked = Some((number, future));
-                }
-            }
+        if let Some(blocked) = job.start(ReplyTo { recipient, tag }) {
+            self.blocked = Some((tag, blocked));
+            self.poll_blocked(cx);
         }
     }
 

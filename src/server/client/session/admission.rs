@@ -1,0 +1,146 @@
+//! Whether a request is a command that this client may give now. The errors are Redis's own.
+
+use bytes::Bytes;
+
+use super::Session;
+use crate::command::{self, Route, Spec};
+use crate::resp::{Protocol, Request, encode};
+use crate::shard::Refusal;
+
+/// How much of an unknown command Redis quotes back.
+const QUOTED_BYTES: usize = 128;
+
+const NO_AUTH: Refusal = Bytes::from_static(b"-NOAUTH Authentication required.\r\n");
+
+pub enum Admission {
+    Admitted(&'static Spec),
+    /// A shard may know it.
+    Unknown,
+    Refused(Refusal),
+    /// A web page may be trying to reach the proxy through a browser.
+    Hostile,
+}
+
+impl Session {
+    #[inline]
+    pub(super) fn admit(&self, request: &Request, may_ask: bool) -> Admission {
+        match command::lookup(request) {
+            Some(spec) if spec.route != Route::Container => self.judge(spec, request),
+            container => self.admit_unlisted(container, request, may_ask),
+        }
+    }
+
+    fn admit_unlisted(
+        &self,
+        container: Option<&'static Spec>,
+        request: &Request,
+        may_ask: bool,
+    ) -> Admission {
+        if [&b"post"[..], b"host:"]
+            .iter()
+            .any(|word| request.name().eq_ignore_ascii_case(word))
+        {
+            return Admission::Hostile;
+        }
+        if !self.is_authenticated {
+            return Admission::Refused(NO_AUTH);
+        }
+        // What a newer CLIENT or ACL does could only be done to a shared connection.
+        let is_learnable = container.is_none_or(|spec| !matches!(spec.name, "client" | "acl"));
+        let learned = self.lane.shards().learned(request).filter(|_| is_learnable);
+        match learned.or(container) {
+            Some(spec) if spec.route != Route::Container => self.judge(spec, request),
+            _ if may_ask && is_learnable && learned.is_none() => Admission::Unknown,
+            Some(spec) => Admission::Refused(unknown_subcommand(spec.name, request)),
+            None => Admission::Refused(unknown_command(request)),
+        }
+    }
+
+    #[inline]
+    fn judge(&self, spec: &'static Spec, request: &Request) -> Admission {
+        if !spec.accepts(request.count()) {
+            return Admission::Refused(wrong_arity(spec.name));
+        }
+        let is_plain = self.is_authenticated
+            && self.subscriber.is_none()
+            && self.settings.deny_commands.is_empty()
+            && !spec.guarded
+            && !matches!(spec.route, Route::Unsupported(_));
+        match (!is_plain).then(|| self.objection(spec)).flatten() {
+            None => Admission::Admitted(spec),
+            Some(refusal) => Admission::Refused(refusal),
+        }
+    }
+
+    fn objection(&self, spec: &Spec) -> Option<Refusal> {
+        use command::Session::{Auth, Hello, Ping, Quit, Reset};
+        let name = spec.name;
+        if !self.is_authenticated
+            && !matches!(spec.route, Route::Session(Auth | Hello | Quit | Reset))
+        {
+            return Some(NO_AUTH);
+        }
+        let text = if let Route::Unsupported(reason) = spec.route {
+            format!("ERR '{name}' is not supported through the proxy: {reason}")
+        } else if is_listed(&self.settings.deny_commands, name) {
+            format!("ERR '{name}' is disabled by this pool's deny_commands")
+        } else if spec.guarded && !is_listed(&self.settings.allow_commands, name) {
+            format!("ERR '{name}' is disabled; list it in this pool's allow_commands to use it")
+        } else if self.is_listening_only()
+            && !matches!(
+                spec.route,
+                Route::Subscription(_) | Route::Session(Ping | Quit | Reset)
+            )
+        {
+            format!(
+                "ERR Can't execute '{name}': only (P|S)SUBSCRIBE / (P|S)UNSUBSCRIBE / PING / QUIT / \
+                 RESET are allowed in this context"
+            )
+        } else {
+            return None;
+        };
+        Some(encode::error(text))
+    }
+
+    /// In RESP2 a subscriber could not tell a message from a reply.
+    pub(super) fn is_listening_only(&self) -> bool {
+        self.subscriber.is_some() && self.protocol() == Protocol::Resp2
+    }
+}
+
+/// A command's name stands for all its subcommands.
+fn is_listed(list: &[String], name: &str) -> bool {
+    let command = name.split('|').next().unwrap_or(name);
+    list.iter().any(|entry| entry == name || entry == command)
+}
+
+pub fn wrong_arity(name: &str) -> Refusal {
+    encode::error(format!(
+        "ERR wrong number of arguments for '{name}' command"
+    ))
+}
+
+pub fn unknown_command(request: &Request) -> Refusal {
+    let mut args = String::new();
+    for arg in request.args(1) {
+        let Some(room @ 1..) = QUOTED_BYTES.checked_sub(args.len()) else {
+            break;
+        };
+        args += &encode::quoted(arg.get(..room).unwrap_or(arg));
+        args.push(' ');
+    }
+    let name = encode::quoted(request.name());
+    encode::error(format!(
+        "ERR unknown command {name}, with args beginning with: {args}"
+    ))
+}
+
+pub fn unknown_subcommand(command: &str, request: &Request) -> Refusal {
+    let Some(word) = request.arg(1).map(encode::quoted) else {
+        return wrong_arity(command);
+    };
+    let command = command.to_ascii_uppercase();
+    encode::error(format!(
+        "ERR unknown subcommand {word}. Try {command} HELP."
+    ))
+}

@@ -1,0 +1,206 @@
+//! AUTH, HELLO, SELECT and RESET: who the client is, and how and where it speaks.
+
+use std::rc::Rc;
+
+use bytes::{Bytes, BytesMut};
+use sha1::{Digest, Sha1};
+use subtle::ConstantTimeEq;
+
+use super::clients::{Replying, check_name};
+use super::{Session, Step};
+use crate::backend::Dialect;
+use crate::resp::{Protocol, Request, encode, parse_integer};
+use crate::shard::{Refusal, Stop};
+
+const DEFAULT_USER: &str = "default";
+
+/// HELLO's options.
+#[derive(Default)]
+struct Greeting<'a> {
+    protocol: Option<Protocol>,
+    login: Option<(&'a [u8], &'a [u8])>,
+    name: Option<&'a [u8]>,
+}
+
+impl Session {
+    pub(super) fn user(&self) -> &str {
+        let credentials = self.settings.client_credentials.as_ref();
+        credentials
+            .and_then(|known| known.user.as_deref())
+            .unwrap_or(DEFAULT_USER)
+    }
+
+    pub(super) fn auth(&mut self, request: &Request) -> Result<Step, Refusal> {
+        match *request.args(1).take(3).collect::<Vec<_>>() {
+            [_] if self.settings.client_credentials.is_none() => Err(encode::error(
+                "ERR AUTH <password> called without any password configured for the default user. \
+                 Are you sure your configuration is correct?",
+            )),
+            [password] => self.log_in(DEFAULT_USER.as_bytes(), password),
+            [user, password] => self.log_in(user, password),
+            _ => Err(encode::error("ERR syntax error")),
+        }?;
+        Ok(Step::Reply(encode::OK))
+    }
+
+    fn log_in(&mut self, user: &[u8], password: &[u8]) -> Result<(), Refusal> {
+        // Digests have one length, so the time taken does not tell the password's either.
+        let is_same = |given: &[u8], known: &str| Sha1::digest(given).ct_eq(&Sha1::digest(known));
+        let mut is_right = is_same(user, self.user());
+        if let Some(known) = &self.settings.client_credentials {
+            is_right &= is_same(password, known.password.expose());
+        }
+        if !bool::from(is_right) {
+            return Err(encode::error(
+                "WRONGPASS invalid username-password pair or user is disabled.",
+            ));
+        }
+        self.is_authenticated = true;
+        Ok(())
+    }
+
+    pub(super) fn hello(&mut self, request: &Request) -> Result<Step, Refusal> {
+        let greeting = Greeting::parse(request)?;
+        if let Some((user, password)) = greeting.login {
+            self.log_in(user, password)?;
+        }
+        if !self.is_authenticated {
+            return Err(encode::error(
+                "NOAUTH HELLO must be called with the client already authenticated, otherwise the \
+                 HELLO <proto> AUTH <user> <pass> option can be used to authenticate the client and \
+                 select the RESP protocol version at the same time",
+            ));
+        }
+        if let Some(name) = greeting.name {
+            self.set_name(name);
+        }
+        let protocol = greeting.protocol.unwrap_or(self.protocol());
+        let greet = move |session: &mut Self, ()| {
+            session.speak(Dialect {
+                protocol,
+                ..session.lane.dialect()
+            });
+            Step::Reply(session.introduction())
+        };
+        let shards = Rc::clone(self.lane.shards());
+        // A subscriber's next message must not overtake this reply in the new protocol.
+        Ok(if shards.is_version_fresh() && self.subscriber.is_none() {
+            greet(self, ())
+        } else {
+            Step::later(async move { shards.refresh_version().await }, greet)
+        })
+    }
+
+    fn introduction(&self) -> Bytes {
+        let text = |text: &str| encode::bulk_reply(text.as_bytes());
+        let proto = if self.protocol() == Protocol::Resp3 {
+            3
+        } else {
+            2
+        };
+        let fields = [
+            ("server", text("redis")),
+            ("version", text(&self.lane.shards().version())),
+            ("proto", encode::integer_reply(proto)),
+            ("id", encode::integer_reply(self.id() as i64)),
+            ("mode", text("standalone")),
+            ("role", text("master")),
+            ("modules", Bytes::from_static(b"*0\r\n")),
+        ];
+        let mut out = BytesMut::new();
+        encode::map_header(&mut out, fields.len(), self.protocol());
+        for (field, value) in fields {
+            encode::bulk(&mut out, field.as_bytes());
+            out.extend_from_slice(&value);
+        }
+        out.freeze()
+    }
+
+    pub(super) fn select(&mut self, request: &Request) -> Result<Step, Refusal> {
+        let db = self.database(request.arg(1).unwrap_or_default())?;
+        let shards = Rc::clone(self.lane.shards());
+        let enter = move |session: &mut Self, checked: Result<(), Stop>| match checked {
+            Ok(()) => {
+                session.enter_database(db);
+                Step::Reply(encode::OK)
+            }
+            Err(stop) => Step::from(stop),
+        };
+        Ok(if shards.has_database(db) {
+            enter(self, Ok(()))
+        } else {
+            Step::later(async move { shards.check_database(db).await }, enter)
+        })
+    }
+
+    /// The database that SELECT's argument names, if the pool lets clients use it.
+    pub(super) fn database(&self, number: &[u8]) -> Result<u32, Refusal> {
+        let number = parse_integer(number).and_then(|number| i32::try_from(number).ok());
+        let number =
+            number.ok_or_else(|| encode::error("ERR value is not an integer or out of range"))?;
+        let db =
+            u32::try_from(number).map_err(|_| encode::error("ERR DB index is out of range"))?;
+        match self.settings.data.db {
+            Some(pinned) if pinned != db => Err(encode::error(format!(
+                "ERR this pool is pinned to database {pinned} by its db or redis_db setting"
+            ))),
+            _ => Ok(db),
+        }
+    }
+
+    pub(super) fn enter_database(&mut self, db: u32) {
+        let db = self.settings.data.db.unwrap_or(db);
+        self.speak(Dialect {
+            db,
+            ..self.lane.dialect()
+        });
+    }
+
+    /// Held locks stay held, and KEEPALIVE goes on: only the end of the connection stops that.
+    pub(super) fn reset(&mut self) -> Step {
+        self.transaction.clear();
+        self.subscriber = None;
+        self.replying = Replying::On;
+        self.is_authenticated = self.settings.client_credentials.is_none();
+        self.set_name(b"");
+        self.speak(Dialect {
+            db: self.lane.shards().home_db(),
+            protocol: Protocol::Resp2,
+        });
+        Step::Reply(Bytes::from_static(b"+RESET\r\n"))
+    }
+}
+
+impl<'a> Greeting<'a> {
+    fn parse(request: &'a Request) -> Result<Self, Refusal> {
+        let mut args = request.args(1);
+        let protocol = match args.next().map(parse_integer) {
+            None => None,
+            Some(Some(2)) => Some(Protocol::Resp2),
+            Some(Some(3)) => Some(Protocol::Resp3),
+            Some(Some(_)) => return Err(encode::error("NOPROTO unsupported protocol version")),
+            Some(None) => {
+                return Err(encode::error(
+                    "ERR Protocol version is not an integer or out of range",
+                ));
+            }
+        };
+        let mut greeting = Self {
+            protocol,
+            ..Self::default()
+        };
+        while let Some(option) = args.next() {
+            if option.eq_ignore_ascii_case(b"auth") && args.len() >= 2 {
+                greeting.login = args.next().zip(args.next());
+            } else if option.eq_ignore_ascii_case(b"setname") && args.len() >= 1 {
+                greeting.name = args.next().map(check_name).transpose()?;
+            } else {
+                let option = encode::quoted(option);
+                return Err(encode::error(format!(
+                    "ERR Syntax error in HELLO option {option}"
+                )));
+            }
+        }
+        Ok(greeting)
+    }
+}

@@ -1,0 +1,261 @@
+//! What each request means, given what the client has said so far.
+
+mod admission;
+mod catalog;
+mod clients;
+mod info;
+mod login;
+mod pubsub;
+mod step;
+mod transaction;
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use crate::backend::Dialect;
+use crate::command::{self, Route, Spec};
+use crate::resp::{Limits, Protocol, Request, encode};
+use crate::server::pool::Pool;
+use crate::shard::{Fenced, Job, Lane, Refusal, Subscriber};
+use crate::{config, lock};
+use admission::Admission;
+use clients::{Listing, Replying};
+pub use step::{Later, Step};
+use transaction::Transaction;
+
+pub struct Session {
+    listing: Listing,
+    pool: Rc<Pool>,
+    settings: Arc<config::Pool>,
+    generation: u64,
+    is_authenticated: bool,
+    /// The default OWNER of its locks.
+    label: Rc<[u8]>,
+    lane: Rc<Lane>,
+    /// The next data command uses other connections than the last, and must not overtake it.
+    has_changed_lane: bool,
+    transaction: Transaction,
+    subscriber: Option<Box<Subscriber>>,
+    replying: Replying,
+}
+
+impl Session {
+    pub fn new(pool: Rc<Pool>, peer: &str) -> Self {
+        let (settings, shards) = (pool.settings(), pool.shards());
+        let listing = Listing::new(&settings, peer);
+        let dialect = Dialect {
+            db: shards.home_db(),
+            protocol: Protocol::Resp2,
+        };
+        Self {
+            generation: pool.generation(),
+            is_authenticated: settings.client_credentials.is_none(),
+            label: peer.as_bytes().into(),
+            lane: Lane::new(shards, dialect, listing.id),
+            has_changed_lane: false,
+            transaction: Transaction::default(),
+            subscriber: None,
+            replying: Replying::On,
+            listing,
+            settings,
+            pool,
+        }
+    }
+
+    pub fn id(&self) -> u64 {
+        self.listing.id
+    }
+
+    #[inline]
+    pub fn is_authenticated(&self) -> bool {
+        self.is_authenticated
+    }
+
+    #[inline]
+    pub fn limits(&self) -> &'static Limits {
+        if self.is_authenticated {
+            &Limits::NORMAL
+        } else {
+            &Limits::BEFORE_AUTH
+        }
+    }
+
+    #[inline]
+    pub fn follow_reload(&mut self) {
+        if self.generation != self.pool.generation() {
+            self.take_new_settings();
+        }
+    }
+
+    #[inline]
+    pub fn accept(&mut self, request: Request) -> Step {
+        self.interpret(request, true)
+    }
+
+    /// A request that `may_ask` can be put off until a shard has told what is needed to route it.
+    #[inline]
+    fn interpret(&mut self, request: Request, may_ask: bool) -> Step {
+        match self.admit(&request, may_ask) {
+            Admission::Admitted(spec) if may_ask && self.must_await_shards(spec) => {
+                let shards = Rc::clone(self.lane.shards());
+                Step::later(async move { shards.ready().await }, |session, ()| {
+                    session.interpret(request, false)
+                })
+            }
+            Admission::Admitted(spec) if self.transaction.is_open() => self.queue(spec, request),
+            Admission::Admitted(spec) => self.route(spec, request, may_ask),
+            Admission::Unknown => self.learn(request.name().to_vec(), request),
+            Admission::Refused(refusal) => self.refuse(refusal),
+            Admission::Hostile => Step::Close(Bytes::new(), "it sent an HTTP request"),
+        }
+    }
+
+    #[inline]
+    fn must_await_shards(&self, spec: &Spec) -> bool {
+        !self.lane.shards().is_ready() && !matches!(spec.route, Route::Lock | Route::Session(_))
+    }
+
+    #[inline]
+    fn route(&mut self, spec: &'static Spec, request: Request, may_ask: bool) -> Step {
+        match spec.route {
+            Route::Keyed
+            | Route::Split(_)
+            | Route::Blocking
+            | Route::AnyShard
+            | Route::Publish(_)
+            | Route::Wait => self.forward(spec, request),
+            Route::Lock => match lock::Command::parse(&request, self.protocol(), &self.label) {
+                Ok(command) => Step::Lock(command),
+                Err(reply) => Step::Reply(reply),
+            },
+            _ => self
+                .route_rare(spec, request, may_ask)
+                .unwrap_or_else(Step::Reply),
+        }
+    }
+
+    fn route_rare(
+        &mut self,
+        spec: &'static Spec,
+        request: Request,
+        may_ask: bool,
+    ) -> Result<Step, Refusal> {
+        let lane = Rc::clone(&self.lane);
+        Ok(match spec.route {
+            Route::Fenced => self.fenced(request, may_ask)?,
+            Route::EveryShard(how) => {
+                let request = request.detached();
+                Step::answer(async move { lane.ask_every_shard(how, &request).await })
+            }
+            Route::Scan => {
+                let request = request.detached();
+                Step::answer(async move { lane.scan(&request).await })
+            }
+            Route::Subscription(change) => self.subscribe(change, spec.name, request),
+            Route::Transaction(verb) => self.transact(verb, spec, request),
+            Route::Session(verb) => self.converse(verb, request)?,
+            _ => {
+                lane.shards().check_sole(spec)?;
+                self.forward(spec, request)
+            }
+        })
+    }
+
+    fn converse(&mut self, verb: command::Session, request: Request) -> Result<Step, Refusal> {
+        use command::Session::*;
+        Ok(match verb {
+            Auth => self.auth(&request)?,
+            Hello => self.hello(&request)?,
+            Select => self.select(&request)?,
+            Reset => self.reset(),
+            WhoAmI => Step::Reply(encode::bulk_reply(self.user().as_bytes())),
+            Ping => Step::Reply(self.ping(&request)?),
+            Echo => Step::Reply(encode::bulk_reply(request.arg(1).unwrap_or_default())),
+            Quit => Step::Quit(encode::OK),
+            Time => self.time(request),
+            Info => self.info(request),
+            ConfigGet => self.config_get(request),
+            Cluster => {
+                return Err(encode::error(
+                    "ERR This instance has cluster support disabled",
+                ));
+            }
+            Client(verb) => Step::Reply(self.client(verb, &request)?),
+            Command(verb) => self.catalog(verb, request),
+        })
+    }
+
+    #[inline]
+    fn forward(&mut self, spec: &'static Spec, request: Request) -> Step {
+        let alone = std::mem::take(&mut self.has_changed_lane);
+        Step::Data(Job::new(Rc::clone(&self.lane), spec, request, alone))
+    }
+
+    fn fenced(&mut self, request: Request, may_ask: bool) -> Result<Step, Refusal> {
+        let command = Fenced::command_in(&request)?;
+        let spec = match self.admit(&command, may_ask) {
+            Admission::Admitted(spec) => spec,
+            Admission::Unknown => return Ok(self.learn(command.name().to_vec(), request)),
+            Admission::Refused(refusal) => return Err(refusal),
+            Admission::Hostile => return Err(admission::unknown_command(&command)),
+        };
+        let fenced = Fenced::new(&request, spec, command, lock::fence_clock())?;
+        let lane = Rc::clone(&self.lane);
+        Ok(if fenced.is_scripted() {
+            Step::Data(Job::fenced(
+                lane,
+                fenced,
+                std::mem::take(&mut self.has_changed_lane),
+            ))
+        } else {
+            Step::answer(async move { fenced.transact(&lane).await })
+        })
+    }
+
+    fn learn(&self, name: Vec<u8>, request: Request) -> Step {
+        let (shards, request) = (Rc::clone(self.lane.shards()), request.detached());
+        Step::later(
+            async move { shards.learn(&name).await },
+            |session, learned| match learned {
+                Ok(()) => session.interpret(request, false),
+                Err(stop) => {
+                    session.transaction.spoil();
+                    stop.into()
+                }
+            },
+        )
+    }
+
+    fn refuse(&mut self, refusal: Refusal) -> Step {
+        self.transaction.spoil();
+        Step::Reply(refusal)
+    }
+
+    #[inline]
+    fn protocol(&self) -> Protocol {
+        self.lane.dialect().protocol
+    }
+
+    fn speak(&mut self, dialect: Dialect) {
+        let shards = self.pool.shards();
+        if dialect != self.lane.dialect() || !Rc::ptr_eq(&shards, self.lane.shards()) {
+            self.lane = Lane::new(shards, dialect, self.id());
+            self.has_changed_lane = true;
+            self.listing.update(|entry| entry.dialect = dialect);
+        }
+    }
+
+    /// Clients that are logged in stay so, as in Redis.
+    fn take_new_settings(&mut self) {
+        self.generation = self.pool.generation();
+        let old = std::mem::replace(&mut self.settings, self.pool.settings());
+        self.is_authenticated |= self.settings.client_credentials.is_none();
+        let mut dialect = self.lane.dialect();
+        if self.settings.data.db != old.data.db {
+            dialect.db = self.settings.data.db.unwrap_or(0);
+        }
+        self.speak(dialect);
+    }
+}

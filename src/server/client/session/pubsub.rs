@@ -1,0 +1,39 @@
+//! A session's side of pub/sub.
+
+use std::rc::Rc;
+use std::task::{Context, Poll};
+
+use bytes::Bytes;
+
+use super::{Session, Step};
+use crate::command::Subscription;
+use crate::resp::Request;
+
+impl Session {
+    pub(super) fn subscribe(
+        &mut self,
+        change: Subscription,
+        verb: &'static str,
+        request: Request,
+    ) -> Step {
+        let (lane, request) = (Rc::clone(&self.lane), request.detached());
+        let mut subscriber = self.subscriber.take().unwrap_or_default();
+        let change = async move {
+            let answer = subscriber.change(&lane, change, verb, &request).await;
+            (subscriber, answer)
+        };
+        Step::later(change, |session, (subscriber, answer)| {
+            session.subscriber = subscriber.is_subscribed().then_some(subscriber);
+            answer.into()
+        })
+    }
+
+    /// The next message, or `None` once some may have been missed.
+    #[inline]
+    pub fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
+        match &mut self.subscriber {
+            Some(subscriber) => subscriber.poll_message(cx, &self.lane),
+            None => Poll::Pending,
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Carries one client's pipelined commands to a Cluster, in order within each slot.
+//!
+//! A slot's commands are pipelined while they all go to one node and none has been redirected.
+//! Otherwise later ones are held: the redirected are seen through one by one, and then the held go
+//! on. A command with several keys holds later ones back too, since a node may put it off and yet
+//! run the next.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+
+use bytes::Bytes;
+use rustc_hash::FxHashMap;
+
+use super::{Chase, SLOTS, is_redirection};
+use crate::backend::{Outcome, Recipient, ReplyTo};
+use crate::resp;
+use crate::shard::node::{Node, Track};
+use crate::shard::{Answer, Place, Shards, Stop};
+
+/// Room for the usual number of busy slots; a burst's extra is given back.
+const IDLE_CAPACITY: usize = 64;
+
+pub struct Courier {
+    shards: Rc<Shards>,
+    track: Track,
+    this: Weak<Self>,
+    /// The slots that have unanswered commands.
+    lines: RefCell<FxHashMap<Place, Line>>,
+    sent: Cell<u64>,
+}
+
+struct Line {
+    node: Rc<Node>,
+    /// Whether a further command may join those in flight.
+    is_open: bool,
+    /// Each with its tag.
+    flying: VecDeque<(u64, Parcel)>,
+    /// Each with its redirection.
+    redirected: Vec<(Parcel, Bytes)>,
+    held: Vec<Parcel>,
+}
+
+struct Parcel {
+    frame: Bytes,
+    has_several_keys: bool,
+    reply_to: ReplyTo,
+}
+
+impl Courier {
+    pub fn new(shards: Rc<Shards>, track: Track) -> Rc<Self> {
+        Rc::new_cyclic(|this| Self {
+            shards,
+            track,
+            this: Weak::clone(this),
+            lines: RefCell::default(),
+            sent: Cell::new(0),
+        })
+    }
+
+    pub fn send(
+        self: &Rc<Self>,
+        slot: Place,
+        frame: &Bytes,
+        has_several_keys: bool,
+        reply_to: ReplyTo,
+    ) {
+        let frame = resp::detach(frame.clone());
+        self.dispatch(
+            slot,
+            Parcel {
+                frame,
+                has_several_keys,
+                reply_to,
+            },
+        );
+    }
+
+    fn dispatch(self: &Rc<Self>, slot: Place, parcel: Parcel) {
+        let layout = self.shards.layout();
+        let node = match layout.node(slot) {
+            Ok(node) => node,
+            Err(refusal) => return parcel.reply_to.deliver(Ok(refusal)),
+        };
+        let mut lines = self.lines.borrow_mut();
+        let line = lines.entry(slot).or_insert_with(|| Line {
+            node: Rc::clone(node),
+            is_open: true,
+            flying: VecDeque::new(),
+            redirected: Vec::new(),
+            held: Vec::new(),
+        });
+        line.is_open &= Rc::ptr_eq(&line.node, node);
+        if !line.is_open {
+            return line.held.push(parcel);
+        }
+        line.is_open = !parcel.has_several_keys;
+        let tag = self.sent.replace(self.sent.get() + 1) * SLOTS as u64 + slot as u64;
+        let frame = parcel.frame.clone();
+        line.flying.push_back((tag, parcel));
+        // A link that refuses the command delivers at once.
+        drop(lines);
+        node.link(self.track).send(
+            &frame,
+            ReplyTo {
+                recipient: Rc::clone(self) as _,
+                tag,
+            },
+        );
+    }
+
+    async fn see_through(
+        self: Rc<Self>,
+        slot: Place,
+        node: Rc<Node>,
+        redirected: Vec<(Parcel, Bytes)>,
+    ) {
+        for (parcel, reply) in redirected {
+            let chase = Chase::from(&self.shards, slot, Rc::clone(&node));
+            let answer = self.follow(chase, &parcel.frame, reply).await;
+            parcel.reply_to.deliver(answer.or_else(Stop::into_outcome));
+        }
+        self.release(slot);
+    }
+
+    async fn follow(&self, mut chase: Chase<'_>, frame: &Bytes, mut reply: Bytes) -> Answer {
+        while chase.follows(&reply).await? {
+            let link = chase.node.link(self.track);
+            if let Some(last) = link
+                .call_together(chase.preamble().iter().chain([frame]))
+                .pop()
+            {
+                reply = last.await?;
+            }
+        }
+        Ok(reply)
+    }
+
+    fn release(self: &Rc<Self>, slot: Place) {
+        let mut lines = self.lines.borrow_mut();
+        let line = lines.remove(&slot);
+        if lines.is_empty() {
+            lines.shrink_to(IDLE_CAPACITY);
+        }
+        drop(lines);
+        for parcel in line.into_iter().flat_map(|line| line.held) {
+            self.dispatch(slot, parcel);
+        }
+    }
+}
+
+impl Recipient for Courier {
+    fn deliver(&self, tag: u64, outcome: Outcome) {
+        let slot = (tag % SLOTS as u64) as Place;
+        let mut lines = self.lines.borrow_mut();
+        let (Some(this), Some(line)) = (self.this.upgrade(), lines.get_mut(&slot)) else {
+            return;
+        };
+        let index = line.flying.iter().position(|(sent, _)| *sent == tag);
+        let Some((_, parcel)) = index.and_then(|index| line.flying.remove(index)) else {
+            return;
+        };
+        if outcome.is_err() {
+            self.shards.doubt_layout();
+        }
+        match outcome {
+            Ok(reply) if is_redirection(&reply) => {
+                line.is_open = false;
+                line.redirected.push((parcel, resp::detach(reply)));
+            }
+            outcome => parcel.reply_to.deliver(outcome),
+        }
+        if !line.flying.is_empty() {
+            return;
+        }
+        if line.redirected.is_empty() {
+            drop(lines);
+            return this.release(slot);
+        }
+        let redirected = std::mem::take(&mut line.redirected);
+        tokio::task::spawn_local(this.see_through(slot, Rc::clone(&line.node), redirected));
+    }
+}

@@ -1,0 +1,162 @@
+//! Keeps the layout in step with the Cluster's slots.
+
+use std::collections::BTreeSet;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
+
+use super::slots::{self, HostPort, Range};
+use super::{Cluster, host_of};
+use crate::backend::{Connection, Dialect, Error};
+use crate::config::Endpoint;
+use crate::resp::Value;
+use crate::shard::Shards;
+use crate::shard::layout::Layout;
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// However many redirections there are.
+const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
+/// For one node's answer, before the next node is asked.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+#[derive(Default)]
+struct Discovery {
+    /// The node that answered last time.
+    informant: Option<(Endpoint, Connection)>,
+    /// Masters and replicas, so that the Cluster is found even when every seed is gone.
+    members: BTreeSet<HostPort>,
+    last_complaint: Option<String>,
+}
+
+pub async fn discover(weak: Weak<Shards>) {
+    let mut discovery = Discovery::default();
+    while let Some(shards) = weak.upgrade() {
+        let Some(cluster) = &shards.cluster else {
+            return;
+        };
+        discovery.look(&shards, cluster).await;
+        cluster.looked.send_replace(());
+        let doubted = Rc::clone(&cluster.doubted);
+        drop(shards);
+        sleep(SHORTEST_INTERVAL).await;
+        let _ = timeout(INTERVAL, doubted.notified()).await;
+    }
+}
+
+impl Discovery {
+    async fn look(&mut self, shards: &Shards, cluster: &Cluster) {
+        let mut complaints = Vec::new();
+        for endpoint in self.candidates(cluster) {
+            match timeout(PATIENCE, self.ask(&endpoint))
+                .await
+                .unwrap_or(Err(Error::TimedOut))
+            {
+                Ok(ranges) => {
+                    self.last_complaint = None;
+                    return self.adopt(shards, cluster, &ranges);
+                }
+                Err(error) => complaints.push(format!("{}: {error}", endpoint.address)),
+            }
+        }
+        let complaint = complaints.join("; ");
+        if self.last_complaint.as_ref() != Some(&complaint) {
+            tracing::warn!(
+                "pool {} cannot read its cluster's slots: {complaint}",
+                shards.pool_name
+            );
+        }
+        self.last_complaint = Some(complaint);
+    }
+
+    /// Whom to ask, best first.
+    fn candidates(&self, cluster: &Cluster) -> Vec<Endpoint> {
+        let best = cluster
+            .best_informed
+            .take()
+            .and_then(|at| cluster.endpoint(&at));
+        let last = self
+            .informant
+            .as_ref()
+            .map(|(endpoint, _)| endpoint.clone());
+        let members = self.members.iter().filter_map(|at| cluster.endpoint(at));
+        let mut candidates: Vec<Endpoint> = Vec::new();
+        for endpoint in best
+            .into_iter()
+            .chain(last)
+            .chain(members)
+            .chain(cluster.seeds.clone())
+        {
+            if !candidates.contains(&endpoint) {
+                candidates.push(endpoint);
+            }
+        }
+        let nodes = cluster.nodes.borrow();
+        let is_down = |endpoint: &Endpoint| {
+            nodes
+                .values()
+                .any(|node| node.address == endpoint.address && !node.is_up())
+        };
+        candidates.sort_by_key(is_down);
+        candidates
+    }
+
+    async fn ask(&mut self, endpoint: &Endpoint) -> Result<Vec<Range>, Error> {
+        let mut connection = match self.informant.take() {
+            Some((known, connection)) if known == *endpoint => connection,
+            _ => Connection::open(endpoint, Dialect::default()).await?,
+        };
+        let reply = connection.call(&[b"CLUSTER", b"SLOTS"]).await?;
+        let ranges = slots::ranges(&reply, host_of(&endpoint.address));
+        let Some(ranges) = ranges.filter(|ranges| !ranges.is_empty()) else {
+            let reply = match reply {
+                Value::Error(text) => text,
+                _ => "it knows of no slot that has a master".to_owned(),
+            };
+            return Err(Error::Refused {
+                command: "CLUSTER SLOTS".to_owned(),
+                reply,
+            });
+        };
+        self.informant = Some((endpoint.clone(), connection));
+        Ok(ranges)
+    }
+
+    fn adopt(&mut self, shards: &Shards, cluster: &Cluster, ranges: &[Range]) {
+        let masters: BTreeSet<&HostPort> = ranges.iter().map(|range| &range.master).collect();
+        let masters: Vec<&HostPort> = masters.into_iter().collect();
+        let replicas = ranges.iter().flat_map(|range| &range.replicas);
+        self.members = masters.iter().copied().chain(replicas).cloned().collect();
+        let owner = |range: &Range| masters.binary_search(&&range.master).unwrap_or(usize::MAX);
+        let owners: Vec<_> = ranges
+            .iter()
+            .map(|range| (range.slots.clone(), owner(range)))
+            .collect();
+        let nodes = masters.iter().filter_map(|at| cluster.node(shards, at));
+        let (old, new) = (shards.layout(), Layout::of_slots(nodes.collect(), &owners));
+        if new.stamp == old.stamp {
+            return;
+        }
+        if names(&new) != names(&old) {
+            tracing::info!(
+                "pool {} has the cluster masters {}",
+                shards.pool_name,
+                names(&new)
+            );
+            cluster
+                .nodes
+                .borrow_mut()
+                .retain(|at, _| masters.contains(&at));
+        }
+        shards.adopt(new);
+    }
+}
+
+fn names(layout: &Layout) -> String {
+    let names: Vec<&str> = layout
+        .serving
+        .iter()
+        .map(|node| &*node.backend.name)
+        .collect();
+    names.join(", ")
+}

@@ -1,0 +1,101 @@
+//! Redis Cluster as a way to make layouts: `discovery` reads the slots, `chase` follows one
+//! command's redirections, and `courier` keeps a client's pipelined commands in order meanwhile.
+
+mod chase;
+mod courier;
+mod discovery;
+mod slots;
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::rc::Rc;
+
+use tokio::sync::{Notify, watch};
+
+use super::Shards;
+use super::node::Node;
+use crate::config::{Address, Endpoint};
+pub use chase::Chase;
+pub use courier::Courier;
+pub use discovery::discover;
+use slots::HostPort;
+pub use slots::{SLOTS, is_redirection, slot_of, tag_of};
+
+pub struct Cluster {
+    seeds: Vec<Endpoint>,
+    /// The masters, and the nodes that commands have been redirected to since they were read.
+    nodes: RefCell<HashMap<HostPort, Rc<Node>>>,
+    /// The node that last gained a slot: it knows so before the others do.
+    best_informed: RefCell<Option<HostPort>>,
+    doubted: Rc<Notify>,
+    /// Signals the end of each attempt to read the slots.
+    looked: watch::Sender<()>,
+}
+
+impl Cluster {
+    pub fn new(seeds: &[Endpoint]) -> Self {
+        Self {
+            seeds: seeds.to_vec(),
+            nodes: RefCell::default(),
+            best_informed: RefCell::default(),
+            doubted: Rc::default(),
+            looked: watch::Sender::new(()),
+        }
+    }
+
+    /// Nodes take the first seed's credentials and TLS.
+    fn endpoint(&self, at: &HostPort) -> Option<Endpoint> {
+        let (host, port) = (at.host.clone(), at.port);
+        let address = Address::Tcp { host, port };
+        Some(Endpoint {
+            address,
+            ..self.seeds.first()?.clone()
+        })
+    }
+
+    fn node(&self, shards: &Shards, at: &HostPort) -> Option<Rc<Node>> {
+        let endpoint = self.endpoint(at)?;
+        let mut nodes = self.nodes.borrow_mut();
+        let node = nodes
+            .entry(at.clone())
+            .or_insert_with(|| shards.node(&at.to_string(), &endpoint));
+        Some(Rc::clone(node))
+    }
+}
+
+impl Shards {
+    /// False for a Cluster whose slots are not known yet.
+    #[inline]
+    pub fn is_ready(&self) -> bool {
+        self.cluster.is_none() || !self.layout.borrow().serving.is_empty()
+    }
+
+    /// Waits until it is ready, or has once more failed to become so.
+    pub async fn ready(&self) {
+        if !self.is_ready() {
+            self.refresh_layout().await;
+        }
+    }
+
+    /// Has a Cluster's slots read again soon.
+    pub(super) fn doubt_layout(&self) {
+        if let Some(cluster) = &self.cluster {
+            cluster.doubted.notify_one();
+        }
+    }
+
+    pub(super) async fn refresh_layout(&self) {
+        if let Some(cluster) = &self.cluster {
+            let mut looked = cluster.looked.subscribe();
+            self.doubt_layout();
+            let _ = looked.changed().await;
+        }
+    }
+}
+
+fn host_of(address: &Address) -> &str {
+    match address {
+        Address::Tcp { host, .. } => host,
+        _ => "localhost",
+    }
+}

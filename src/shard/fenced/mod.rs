@@ -1,0 +1,262 @@
+//! FENCED: runs a command unless its shard has seen a higher fence.
+//!
+//! A reply that passes through Lua is often not the native one. So only the commands whose replies
+//! are known to survive run inside the script that checks the fence. Any other runs in a
+//! transaction that watches the lock's *tripwire*: a key that never exists, and that the script
+//! touches whenever it raises the mark.
+//!
+//! In a Cluster, a script that names a missing key is put off while its slot is on the move. The
+//! tripwire thus also keeps a check from running apart from its marks.
+
+use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+
+use super::cluster::Chase;
+use super::layout::Layout;
+use super::merge::is_error;
+use super::node::Node;
+use super::pinned::{Pinned, select};
+use super::{Answer, Lane, Place, Refusal, Stop};
+use crate::backend::{Outcome, Recipient, ReplyTo};
+use crate::command::{Route, Spec};
+use crate::config::CrossShard;
+use crate::metrics::PoolMetrics;
+use crate::resp::{Request, encode, parse_integer};
+
+/// A stored format: a new layout needs a new name, and must go on honouring this one.
+const MARKS: &str = "fences:v1";
+const MAX_NAME_BYTES: usize = 1024;
+/// How far a fence may lead the proxy's fence clock: more than clocks are off, less than a typo.
+const MAX_LEAD: Duration = Duration::from_secs(15 * 60);
+/// Lua's `unpack` fails near 8,000 values.
+const MAX_SCRIPTED_ARGS: usize = 4000;
+/// A tripped transaction is checked again, and is then STALE unless the marks were erased.
+const MAX_TRIPS: usize = 3;
+
+/// Sent whole each time, since a retry after NOSCRIPT would overtake the client's later commands.
+static SCRIPT: LazyLock<String> = LazyLock::new(|| {
+    let lines = include_str!("check.lua").lines().map(str::trim);
+    lines
+        .filter(|line| !line.starts_with("--"))
+        .collect::<Vec<_>>()
+        .join("\n")
+});
+
+pub struct Fenced {
+    name: Vec<u8>,
+    fence: String,
+    spec: &'static Spec,
+    command: Request,
+}
+
+impl Fenced {
+    /// The command that a FENCED request carries.
+    pub fn command_in(request: &Request) -> Result<Request, Refusal> {
+        if request.count() < 4 {
+            return Err(misuse("wrong number of arguments for 'fenced' command"));
+        }
+        Ok(Request::from_args(&request.args(3).collect::<Vec<_>>()))
+    }
+
+    /// `spec` and `command` are what `request` carries.
+    pub fn new(
+        request: &Request,
+        spec: &'static Spec,
+        command: Request,
+        fence_clock: u64,
+    ) -> Result<Self, Refusal> {
+        let name = request.arg(1).unwrap_or_default();
+        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+            return Err(misuse(&format!(
+                "a lock's name has 1 to {MAX_NAME_BYTES} bytes"
+            )));
+        }
+        let fence = request.arg(2).and_then(parse_integer);
+        let fence = fence.and_then(|fence| u64::try_from(fence).ok());
+        let fence = fence.ok_or_else(|| misuse("the fence must be the integer that LOCK gave"))?;
+        if fence > fence_clock.saturating_add(MAX_LEAD.as_micros() as u64) {
+            return Err(encode::error(format!(
+                "ERR fence {fence} is far ahead of any that LOCK can have given, and would shut \
+                 out every holder"
+            )));
+        }
+        let is_data = matches!(spec.route, Route::Keyed | Route::Split(_) | Route::Blocking);
+        if !is_data || spec.blocks(&command) || spec.keys(&command).is_empty() {
+            return Err(encode::error(format!(
+                "ERR FENCED cannot run '{}': it takes a data command that names a key and does \
+                 not block",
+                spec.name
+            )));
+        }
+        let (name, fence) = (name.to_vec(), fence.to_string());
+        Ok(Self {
+            name,
+            fence,
+            spec,
+            command,
+        })
+    }
+
+    /// If so, it is a [`super::Job`]. If not, it needs [`Self::transact`].
+    pub fn is_scripted(&self) -> bool {
+        self.spec.survives_lua && self.command.count() <= MAX_SCRIPTED_ARGS
+    }
+
+    pub(super) fn send(&self, lane: &Lane, reply_to: ReplyTo) {
+        let layout = lane.shards.layout();
+        let place = match self.place(&layout) {
+            Ok(place) => place,
+            Err(refusal) => return reply_to.deliver(Ok(refusal)),
+        };
+        let script = self.script(lane, &layout, place, self.command.args(0));
+        let metrics = Arc::clone(&lane.shards.metrics);
+        let recipient = Rc::new(ScriptReply {
+            metrics,
+            client: reply_to.recipient,
+        });
+        lane.send(
+            &layout,
+            place,
+            &script,
+            true,
+            ReplyTo {
+                recipient,
+                tag: reply_to.tag,
+            },
+        );
+    }
+
+    pub async fn transact(&self, lane: &Lane) -> Answer {
+        let layout = lane.shards.layout();
+        let place = self.place(&layout)?;
+        let opening = self.opening(lane, &layout, place);
+        let mut chase = Chase::new(&lane.shards, place)?;
+        let mut trips = 0;
+        while trips < MAX_TRIPS {
+            match self.attempt(lane, &chase.node, &opening).await {
+                Ok(Some(reply)) => return Ok(reply),
+                Ok(None) => trips += 1,
+                Err(Stop::Refused(reply)) if chase.follows(&reply).await? => {}
+                Err(Stop::Refused(reply)) => return Ok(counted(&lane.shards.metrics, reply)),
+                Err(failed) => return Err(failed),
+            }
+        }
+        Ok(encode::error(
+            "ERR this lock's fence mark keeps changing; the command has not run",
+        ))
+    }
+
+    /// The command's reply, or `None` if the tripwire stopped it.
+    async fn attempt(
+        &self,
+        lane: &Lane,
+        node: &Rc<Node>,
+        opening: &[Bytes],
+    ) -> Result<Option<Bytes>, Stop> {
+        let mut pinned = Pinned::take(node, lane.dialect()).await?;
+        pinned.demand(opening).await?;
+        let closing = [self.command.frame().clone(), encode::command(&["EXEC"])];
+        let replies = pinned.exchange(&closing).await?;
+        if let Some(error) = replies.iter().find(|reply| is_error(reply)) {
+            return Err(error.clone().into());
+        }
+        pinned.release();
+        let results = replies.last().filter(|reply| reply.starts_with(b"*1\r\n"));
+        Ok(results.map(|results| results.slice(4..)))
+    }
+
+    /// The first check raises the mark, which would trip our own watch. The second sees any raise
+    /// that came before the watch did.
+    fn opening(&self, lane: &Lane, layout: &Layout, place: Place) -> Vec<Bytes> {
+        let check = self.script(lane, layout, place, std::iter::empty());
+        let watch = encode::command(&[b"WATCH", &self.tripwire(layout, place)[..]]);
+        let multi = encode::command(&["MULTI"]);
+        match (lane.shards.home_db(), lane.dialect().db) {
+            (home, db) if home == db => vec![check.clone(), watch, check, multi],
+            (home, db) => vec![check.clone(), select(home), watch, select(db), check, multi],
+        }
+    }
+
+    fn script<'a>(
+        &self,
+        lane: &Lane,
+        layout: &Layout,
+        place: Place,
+        command: impl Iterator<Item = &'a [u8]>,
+    ) -> Bytes {
+        let (marks, tripwire) = (layout.own_key(MARKS, place), self.tripwire(layout, place));
+        let key_count = (2 + self.keys().count()).to_string();
+        let (home, db) = (
+            lane.shards.home_db().to_string(),
+            lane.dialect().db.to_string(),
+        );
+        let mut args = vec![b"EVAL", SCRIPT.as_bytes(), key_count.as_bytes()];
+        args.extend([marks.as_bytes(), &tripwire].into_iter().chain(self.keys()));
+        args.extend([
+            &self.name,
+            self.fence.as_bytes(),
+            home.as_bytes(),
+            db.as_bytes(),
+        ]);
+        for arg in command {
+            args.push(arg);
+        }
+        encode::command(&args)
+    }
+
+    fn tripwire(&self, layout: &Layout, place: Place) -> Vec<u8> {
+        [
+            layout.own_key(MARKS, place).as_bytes(),
+            b":tripwire:",
+            &self.name,
+        ]
+        .concat()
+    }
+
+    fn keys(&self) -> impl Iterator<Item = &[u8]> {
+        let indexes = self.spec.keys(&self.command).into_iter();
+        indexes.filter_map(|index| self.command.arg(index))
+    }
+
+    fn place(&self, layout: &Layout) -> Result<Place, Refusal> {
+        let place = layout.place_of(self.spec, &self.command, CrossShard::Refuse)?;
+        let place = place.unwrap_or_default();
+        self.keys()
+            .try_for_each(|key| layout.check_at_home(key, place))?;
+        Ok(place)
+    }
+}
+
+struct ScriptReply {
+    metrics: Arc<PoolMetrics>,
+    client: Rc<dyn Recipient>,
+}
+
+impl Recipient for ScriptReply {
+    fn deliver(&self, tag: u64, outcome: Outcome) {
+        let native = |reply: Bytes| match reply.starts_with(b"+:") {
+            // An integer too large for Lua comes as a status.
+            true => reply.slice(1..),
+            false => counted(&self.metrics, reply),
+        };
+        self.client.deliver(tag, outcome.map(native));
+    }
+}
+
+fn is_stale(reply: &[u8]) -> bool {
+    reply.starts_with(b"-STALE ")
+}
+
+fn counted(metrics: &PoolMetrics, reply: Bytes) -> Bytes {
+    metrics.stale_refusals.add(is_stale(&reply).into());
+    reply
+}
+
+fn misuse(fault: &str) -> Refusal {
+    encode::error(format!(
+        "ERR {fault}; the form is FENCED name fence command [arg ...]"
+    ))
+}

@@ -1,0 +1,87 @@
+//! Sends the parts of a split command, and answers once all of them have been answered.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+
+use bytes::Bytes;
+
+use super::layout::Layout;
+use super::split::{Plan, width};
+use super::{Lane, Shards};
+use crate::backend::{Failure, Outcome, Recipient, ReplyTo};
+use crate::command::Split;
+use crate::resp::{self, Request, encode};
+
+struct Gather {
+    shards: Rc<Shards>,
+    plan: Plan,
+    state: RefCell<State>,
+}
+
+struct State {
+    replies: Vec<Bytes>,
+    missing: usize,
+    failure: Option<Failure>,
+    reply_to: Option<ReplyTo>,
+}
+
+pub fn scatter(lane: &Lane, layout: &Layout, split: Split, request: &Request, reply_to: ReplyTo) {
+    if !(request.count() - 1).is_multiple_of(width(split)) {
+        let refusal = encode::error("ERR wrong number of arguments for 'mset' command");
+        return reply_to.deliver(Ok(refusal));
+    }
+    let plan = match Plan::new(request, split, |key| layout.locate(key)) {
+        Ok(plan) => plan,
+        Err(refusal) => return reply_to.deliver(Ok(refusal)),
+    };
+    let parts = plan.parts().len();
+    if let Some((place, has_several_keys)) = plan.parts().next().filter(|_| parts == 1) {
+        return lane.send(layout, place, request.frame(), has_several_keys, reply_to);
+    }
+    lane.shards.metrics.fragments.add(parts);
+    let state = RefCell::new(State {
+        replies: vec![Bytes::new(); parts],
+        missing: parts,
+        failure: None,
+        reply_to: Some(reply_to),
+    });
+    let shards = Rc::clone(&lane.shards);
+    let gather = Rc::new(Gather {
+        shards,
+        plan,
+        state,
+    });
+    let commands = gather.plan.parts().zip(gather.plan.commands(request));
+    for (tag, ((place, has_several_keys), command)) in (0..).zip(commands) {
+        let recipient = Rc::clone(&gather);
+        lane.send(
+            layout,
+            place,
+            &command,
+            has_several_keys,
+            ReplyTo { recipient, tag },
+        );
+    }
+}
+
+impl Recipient for Gather {
+    fn deliver(&self, part: u64, outcome: Outcome) {
+        let mut state = self.state.borrow_mut();
+        state.missing -= 1;
+        match outcome {
+            Ok(reply) if state.missing == 0 => state.replies[part as usize] = reply,
+            Ok(reply) => state.replies[part as usize] = resp::detach(reply),
+            // An unknown outcome is the graver news.
+            Err(failure) if failure.may_have_run => state.failure = Some(failure),
+            Err(failure) => drop(state.failure.get_or_insert(failure)),
+        }
+        if state.missing == 0
+            && let Some(reply_to) = state.reply_to.take()
+        {
+            reply_to.deliver(match state.failure.take() {
+                Some(failure) => self.shards.failed_in_part(failure).into_outcome(),
+                None => Ok(self.plan.join(&state.replies)),
+            });
+        }
+    }
+}

@@ -1,0 +1,61 @@
+//! One data server, and this worker's connections to it.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use rustc_hash::FxHashMap;
+
+use super::pinned::Wire;
+use crate::backend::{Backend, Dialect, Link};
+use crate::config::Address;
+
+/// Which of a node's shared connections a client uses. Keeping to one keeps its commands in order.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+pub struct Track {
+    pub dialect: Dialect,
+    /// Below `server_connections`.
+    pub number: usize,
+}
+
+pub struct Node {
+    pub backend: Rc<Backend>,
+    pub address: Address,
+    pub timeout: Option<Duration>,
+    pub is_ejected: Cell<bool>,
+    /// Whether it has been seen to accept MULTI.
+    pub takes_transactions: Cell<bool>,
+    /// Private connections that nobody is using.
+    pub idle: RefCell<Vec<Wire>>,
+    links: RefCell<FxHashMap<Track, Rc<Link>>>,
+}
+
+impl Node {
+    pub fn new(backend: Rc<Backend>, address: Address, timeout: Option<Duration>) -> Rc<Self> {
+        Rc::new(Self {
+            backend,
+            address,
+            timeout,
+            is_ejected: Cell::new(false),
+            takes_transactions: Cell::new(false),
+            idle: RefCell::default(),
+            links: RefCell::default(),
+        })
+    }
+
+    #[inline]
+    pub fn link(&self, track: Track) -> Rc<Link> {
+        let open = || {
+            Rc::new(Link::new(
+                Rc::clone(&self.backend),
+                track.dialect,
+                self.timeout,
+            ))
+        };
+        Rc::clone(self.links.borrow_mut().entry(track).or_insert_with(open))
+    }
+
+    pub fn is_up(&self) -> bool {
+        self.backend.metrics.up.get()
+    }
+}

@@ -1,0 +1,215 @@
+//! A connection that one client has to itself, for as long as it must leave state on it.
+
+use std::future::poll_fn;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::LocalBoxFuture;
+
+use super::Stop;
+use super::merge::first_error;
+use super::node::Node;
+use crate::backend::{Connection, Dialect, Error, Failure};
+use crate::resp::{self, Protocol, encode};
+
+/// For each node and worker. More than this are closed after use.
+const MAX_IDLE: usize = 64;
+
+pub struct Wire {
+    connection: Connection,
+    dialect: Dialect,
+    moved: LocalBoxFuture<'static, Error>,
+}
+
+impl Wire {
+    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
+        if let Poll::Ready(error) = self.moved.poll_unpin(cx) {
+            self.moved = Box::pin(std::future::ready(error.clone()));
+            return Poll::Ready(Err(error));
+        }
+        let _ = self.connection.poll_flush(cx)?;
+        self.connection.poll_frame(cx)
+    }
+
+    fn is_quiet(&mut self) -> bool {
+        self.poll_frame(&mut Context::from_waker(Waker::noop()))
+            .is_pending()
+    }
+}
+
+/// Dropping it closes the connection, so state can reach another client only through `release`.
+pub struct Pinned {
+    pub node: Rc<Node>,
+    wire: Wire,
+}
+
+impl Pinned {
+    pub async fn take(node: &Rc<Node>, dialect: Dialect) -> Result<Self, Failure> {
+        let node = Rc::clone(node);
+        if let Some(wire) = take_idle(&node, dialect) {
+            return Ok(Self { node, wire });
+        }
+        let moved = Box::pin(node.backend.moved());
+        let connecting = within_timeout(&node, node.backend.connect(dialect));
+        let connection = connecting
+            .await
+            .map_err(|error| failed(&node, error, false))?;
+        let wire = Wire {
+            connection,
+            dialect,
+            moved,
+        };
+        Ok(Self { node, wire })
+    }
+
+    /// For a connection with no transaction, watch, subscription or reply outstanding.
+    pub fn release(self) {
+        let mut idle = self.node.idle.borrow_mut();
+        if idle.len() == MAX_IDLE {
+            idle.remove(0);
+        }
+        idle.push(self.wire);
+    }
+
+    /// Ends a watch or a transaction with `command`, and releases the connection if that worked.
+    pub async fn release_after(mut self, command: &str) {
+        if self.demand(&[encode::command(&[command])]).await.is_ok() {
+            self.release();
+        }
+    }
+
+    /// False once the server has closed it.
+    pub fn is_open(&mut self) -> bool {
+        self.wire.is_quiet()
+    }
+
+    /// Follows its client to another database or protocol.
+    pub async fn adopt(&mut self, dialect: Dialect) -> Result<(), Stop> {
+        let mut commands = Vec::new();
+        if dialect.db != self.wire.dialect.db {
+            commands.push(select(dialect.db));
+        }
+        if dialect.protocol != self.wire.dialect.protocol {
+            let version = if dialect.protocol == Protocol::Resp3 {
+                "3"
+            } else {
+                "2"
+            };
+            commands.push(encode::command(&["HELLO", version]));
+        }
+        self.demand(&commands).await?;
+        self.wire.dialect = dialect;
+        Ok(())
+    }
+
+    /// Runs the commands that prepare for a client's. The first error among the replies stops it.
+    pub async fn demand(&mut self, commands: &[Bytes]) -> Result<(), Stop> {
+        let replies = self
+            .exchange(commands)
+            .await
+            .map_err(Stop::before_sending)?;
+        first_error(&replies).map_or(Ok(()), |error| Err(error.into()))
+    }
+
+    /// One reply for each command, within the pool's `timeout`.
+    pub async fn exchange(&mut self, commands: &[Bytes]) -> Result<Vec<Bytes>, Failure> {
+        commands.iter().for_each(|command| self.queue(command));
+        let mut replies = Vec::with_capacity(commands.len());
+        while replies.len() < commands.len() {
+            replies.push(self.receive().await?);
+        }
+        Ok(replies)
+    }
+
+    pub fn queue(&mut self, command: &Bytes) {
+        let metrics = &self.node.backend.metrics;
+        metrics.requests.increment();
+        metrics.request_bytes.add(command.len());
+        self.wire.connection.output.push(command);
+    }
+
+    /// The next frame, within the pool's `timeout`.
+    pub async fn receive(&mut self) -> Result<Bytes, Failure> {
+        let node = Rc::clone(&self.node);
+        let frame = within_timeout(&node, poll_fn(|cx| self.poll_frame(cx))).await;
+        frame
+            .map(resp::detach)
+            .map_err(|error| failed(&node, error, true))
+    }
+
+    /// Waits for the reply to what is queued, however long that takes.
+    ///
+    /// Once `interrupt` ends, the sending side is closed. The server then either answers or drops
+    /// the command (`None`), so nothing that it has popped is lost on the way.
+    pub async fn block(
+        mut self,
+        interrupt: impl Future<Output = ()>,
+    ) -> Result<Option<Bytes>, Failure> {
+        let reply = tokio::select! {
+            biased;
+            reply = poll_fn(|cx| self.poll_frame(cx)) => reply.map(resp::detach),
+            () = interrupt => return self.last_words().await,
+        };
+        let reply = reply.map_err(|error| failed(&self.node, error, true))?;
+        self.release();
+        Ok(Some(reply))
+    }
+
+    pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
+        let frame = ready!(self.wire.poll_frame(cx))?;
+        let backend = &self.node.backend;
+        backend.succeeded();
+        backend.metrics.responses.increment();
+        backend.metrics.response_bytes.add(frame.len());
+        Poll::Ready(Ok(frame))
+    }
+
+    async fn last_words(mut self) -> Result<Option<Bytes>, Failure> {
+        let connection = &mut self.wire.connection;
+        let reply = async {
+            poll_fn(|cx| connection.poll_flush(cx)).await?;
+            poll_fn(|cx| connection.poll_shutdown(cx)).await?;
+            poll_fn(|cx| connection.poll_frame(cx)).await
+        };
+        match reply.await {
+            Ok(reply) => Ok(Some(reply)),
+            Err(Error::Closed) => Ok(None),
+            Err(error) => Err(self.node.backend.failure(error, true)),
+        }
+    }
+}
+
+pub fn select(db: u32) -> Bytes {
+    encode::command(&["SELECT", &db.to_string()])
+}
+
+fn take_idle(node: &Node, dialect: Dialect) -> Option<Wire> {
+    let mut idle = node.idle.borrow_mut();
+    loop {
+        let index = idle.iter().rposition(|wire| wire.dialect == dialect)?;
+        let mut wire = idle.remove(index);
+        if wire.is_quiet() {
+            return Some(wire);
+        }
+    }
+}
+
+async fn within_timeout<T>(
+    node: &Node,
+    work: impl Future<Output = Result<T, Error>>,
+) -> Result<T, Error> {
+    match node.timeout {
+        Some(limit) => tokio::time::timeout(limit, work)
+            .await
+            .unwrap_or(Err(Error::TimedOut)),
+        None => work.await,
+    }
+}
+
+fn failed(node: &Node, error: Error, may_have_run: bool) -> Failure {
+    node.backend.failed(&error);
+    node.backend.watch_until_up();
+    node.backend.failure(error, may_have_run)
+}
