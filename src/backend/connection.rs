@@ -1,9 +1,11 @@
 //! One open connection to a server, with one user.
 
 use std::future::poll_fn;
+use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
+use tokio::io::AsyncWrite;
 
 use super::dial::dial;
 use super::{Error, ReadBuffer, Stream, WriteQueue};
@@ -107,6 +109,12 @@ impl Connection {
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let flushed = self.output.poll_flush(cx, &mut self.stream);
         flushed.map_err(Error::from)
+    }
+
+    /// Closes the sending side. Replies can still be read.
+    pub fn poll_shutdown(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let closed = Pin::new(&mut self.stream).poll_shutdown(cx);
+        closed.map_err(Error::from)
     }
 
     /// Writes a queue that is kept elsewhere.

@@ -1,74 +1,49 @@
-//! The lock service.
+//! The lock service: Redlock with fences and a restart guard. `docs/safety.md` has the protocol
+//! and the reasons for it.
+//!
+//! From the top down, each layer using only those below it:
+//!
+//! | Layer | Modules |
+//! |---|---|
+//! | Commands | `service`, `handlers`, `scan`, `survey` |
+//! | One placement | `fleet`, `warden`, `notices` |
+//! | One lock | `wait`, `keepalive`, `inspect`, `acquire`, `extend`, `release` |
+//! | One group | `group`, `line`, `renewals`, `master`, `call`, `context`, `leases` |
+//! | Pure decisions | `tally`, `guard`, `plan`, `rules`, `fence` |
+//! | Formats | `command`, `operation`, `answer`, `token`, `scripts/` |
 
-use std::rc::Rc;
-use std::sync::Arc;
-use std::task::{Context, Poll};
+mod acquire;
+mod answer;
+mod call;
+mod command;
+mod context;
+mod extend;
+mod fence;
+mod fleet;
+mod group;
+mod guard;
+mod handlers;
+mod inspect;
+mod keepalive;
+mod leases;
+mod line;
+mod master;
+mod notices;
+mod operation;
+mod plan;
+mod release;
+mod renewals;
+mod rules;
+mod scan;
+mod service;
+mod signal;
+mod tally;
+mod token;
+mod wait;
+mod warden;
 
-use bytes::Bytes;
-
-use crate::config;
-use crate::metrics::PoolMetrics;
-use crate::resp::{Protocol, Request, encode};
-
-pub struct Locks;
-pub struct Command;
-pub struct Unseen;
-#[derive(Default)]
-pub struct Caller;
-pub struct CallerHandle;
-
-pub enum Verb {
-    Lock { waits: bool },
-    Unlock,
-    Other,
-}
-
-pub struct Reply {
-    pub frame: Bytes,
-    pub grant: Option<Unseen>,
-}
-
-/// Above every fence that this process has proposed or learned of, and at least the Unix time in
-/// microseconds.
-pub fn fence_clock() -> u64 {
-    let since_epoch = std::time::UNIX_EPOCH.elapsed().unwrap_or_default();
-    since_epoch.as_micros() as u64
-}
-
-impl Locks {
-    pub fn start(_: &config::Pool, _: Arc<PoolMetrics>) -> Rc<Self> {
-        Rc::new(Self)
-    }
-    pub fn reload(&self, _: &config::Pool) {}
-    pub fn dismiss_waiters(&self) {}
-    pub async fn settle(&self) {}
-    pub async fn run(self: Rc<Self>, _: Command, _: CallerHandle) -> Reply {
-        let frame = encode::error("ERR locks are not built yet");
-        Reply { frame, grant: None }
-    }
-}
-
-impl Command {
-    pub fn parse(_: &Request, _: Protocol, _owner: &Rc<[u8]>) -> Result<Self, Bytes> {
-        Ok(Self)
-    }
-    pub fn name_hash(&self) -> u64 {
-        0
-    }
-    pub fn verb(&self) -> Verb {
-        Verb::Other
-    }
-}
-
-impl Unseen {
-    pub fn seen(self) {}
-}
-
-impl Caller {
-    pub fn handle(&self) -> CallerHandle {
-        CallerHandle
-    }
-    pub fn poll_lost(&self, _: &Context<'_>) -> Poll<()> {
-        Poll::Pending
-    }
-}
+pub use command::{Command, Verb};
+pub use fence::fence_clock;
+pub use handlers::{Reply, Unseen};
+pub use keepalive::Caller;
+pub use service::Locks;

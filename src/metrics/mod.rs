@@ -9,11 +9,6 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 pub use instruments::{Counter, Gauge, Held, Histogram};
 
 #[derive(Debug, Default)]
-pub struct Metrics {
-    pub pools: Family<PoolMetrics>,
-}
-
-#[derive(Debug, Default)]
 pub struct PoolMetrics {
     /// Clients connected now.
     pub clients: Gauge,
@@ -73,6 +68,8 @@ pub struct ServerMetrics {
     pub up: Flag,
     /// Masters only: whether its vote counts.
     pub voting: Flag,
+    /// Masters only: whether its ACL keeps waiters from being woken.
+    pub refuses_notices: Flag,
     /// Masters only: the round trip of a call.
     pub latency: Histogram,
     /// Connections open now.

@@ -1,0 +1,5 @@
+-- The scripts run inside Redis, which embeds Lua 5.1.
+std = "lua51"
+read_globals = { "redis", "KEYS", "ARGV", "cjson", "cmsgpack", "struct", "bit" }
+max_line_length = 100
+exclude_files = { "target" }

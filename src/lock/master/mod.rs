@@ -1,0 +1,149 @@
+//! One lock master as one worker uses it: its standing, and the calls that wait to be sent to it.
+
+mod driver;
+mod session;
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+use std::task::Waker;
+
+use tokio::sync::Notify;
+
+use super::answer::Answer;
+use super::call::Call;
+use super::context::Context;
+use super::guard::{Contact, Probe, Standing};
+use crate::backend::Backend;
+
+pub use driver::drive;
+
+/// Callers go on at a quorum, so nothing else holds the queue of a slower master in check.
+const MAX_QUEUED: usize = 64 * 1024;
+/// Releases kept for a master that does not answer. The oldest are kept, since they are for the
+/// locks that it may have.
+const MAX_OWED: usize = 4096;
+
+pub struct Master {
+    /// Its place in its group.
+    index: usize,
+    context: Rc<Context>,
+    backend: RefCell<Rc<Backend>>,
+    contact: RefCell<Contact>,
+    standing: RefCell<Standing>,
+    queue: RefCell<VecDeque<Rc<Call>>>,
+    in_flight: Cell<usize>,
+    probe: RefCell<Option<Probe>>,
+    driver: Cell<Option<Waker>>,
+    hurry: Notify,
+}
+
+impl Master {
+    pub fn new(index: usize, backend: Rc<Backend>, context: Rc<Context>) -> Rc<Self> {
+        Rc::new(Self {
+            index,
+            context,
+            backend: RefCell::new(backend),
+            contact: RefCell::new(Contact::Expected),
+            standing: RefCell::new(Standing::Starting),
+            queue: RefCell::default(),
+            in_flight: Cell::new(0),
+            probe: RefCell::default(),
+            driver: Cell::default(),
+            hurry: Notify::new(),
+        })
+    }
+
+    pub fn backend(&self) -> Rc<Backend> {
+        Rc::clone(&self.backend.borrow())
+    }
+
+    /// Takes effect once the calls in flight are answered.
+    pub fn replace_backend(&self, backend: Rc<Backend>) {
+        self.backend.replace(backend);
+        self.wake_driver();
+        self.hurry();
+    }
+
+    pub fn contact(&self) -> Contact {
+        self.contact.borrow().clone()
+    }
+
+    pub fn standing(&self) -> Ref<'_, Standing> {
+        self.standing.borrow()
+    }
+
+    /// The warden's word: the standing that follows from [`Self::contact`], and what to ask next.
+    pub fn review(&self, standing: Standing, probe: Probe) {
+        let has_changed =
+            *self.standing() != standing || self.probe.borrow().as_ref() != Some(&probe);
+        self.standing.replace(standing);
+        self.probe.replace(Some(probe));
+        if has_changed {
+            self.wake_driver();
+        }
+    }
+
+    /// Cuts short the pause before it is dialled again.
+    pub fn hurry(&self) {
+        self.hurry.notify_waiters();
+    }
+
+    /// `is_awaited` keeps a release open on a master that is unreachable now, in case it returns.
+    #[inline]
+    pub fn submit(&self, call: &Rc<Call>, is_awaited: bool) {
+        let standing = self.standing();
+        let is_lost = matches!(*standing, Standing::Unreachable(_));
+        let queued = self.queue.borrow().len();
+        let is_taken = match (call.operation.is_release(), is_lost) {
+            (true, true) => queued + self.in_flight.get() < MAX_OWED,
+            (true, false) => queued < MAX_QUEUED + MAX_OWED,
+            (false, _) => standing.is_worth_asking() && queued < MAX_QUEUED,
+        };
+        if !is_taken || (is_lost && !is_awaited) {
+            call.answer(self.index, Answer::NoVote);
+        }
+        if is_taken && call.is_needed_on(self.index) {
+            self.queue.borrow_mut().push_back(Rc::clone(call));
+            self.wake_driver();
+        }
+    }
+
+    /// Whether it has been sent all that it can be.
+    pub fn is_settled(&self) -> bool {
+        let is_idle = self.queue.borrow().is_empty() && self.in_flight.get() == 0;
+        is_idle || matches!(*self.standing(), Standing::Unreachable(_))
+    }
+
+    /// Any vote is withdrawn here and now, unless this is a new report: the warden runs later.
+    fn set_contact(&self, contact: Contact) {
+        match &contact {
+            Contact::Heard(_) if !matches!(*self.standing(), Standing::Unreachable(_)) => {}
+            Contact::Lost(cause) => {
+                self.standing
+                    .replace(Standing::Unreachable(Rc::clone(cause)));
+                self.turn_away_queued();
+            }
+            _ => drop(self.standing.replace(Standing::Starting)),
+        }
+        self.contact.replace(contact);
+        self.context.news.notify_one();
+    }
+
+    /// Answers all that is queued, and keeps the releases to send when that can be done.
+    fn turn_away_queued(&self) {
+        let mut queue = self.queue.borrow_mut();
+        queue
+            .iter()
+            .for_each(|call| call.answer(self.index, Answer::NoVote));
+        queue.retain(|call| call.operation.is_release() && call.is_needed_on(self.index));
+        queue.truncate(MAX_OWED);
+    }
+
+    #[inline]
+    fn wake_driver(&self) {
+        if let Some(driver) = self.driver.take() {
+            driver.wake();
+        }
+    }
+}

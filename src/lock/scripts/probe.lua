@@ -1,0 +1,110 @@
+-- Reports what a master is, and keeps the restart guard's marker and records on it.
+-- docs/safety.md has the stored layout.
+--
+-- mode: 'plain' (no guard), 'look' (change nothing) or 'keep'.
+-- Reply: names and values in turn, all as text.
+
+local mode, new_marker, history, founders = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local own_wait, known_wait, record_life = ARGV[5], tonumber(ARGV[6]), tonumber(ARGV[7])
+local prefix, placement, claim = ARGV[8], ARGV[9], ARGV[10] == '1'
+
+local STATE = 'redlock-proxy:v1:state'
+local WAITS = 'redlock-proxy:v1:waits'
+local RECORD = 'redlock-proxy:v1:placement:' .. prefix
+
+local reply = {}
+
+local function report(name, value)
+  reply[#reply + 1] = name
+  reply[#reply + 1] = type(value) == 'number' and string.format('%.0f', value) or value or ''
+end
+
+-- Without the guard, a master whose ACL hides INFO is taken on trust.
+local function info(section)
+  local text = (mode == 'plain' and redis.pcall or redis.call)('INFO', section)
+  return function(name)
+    return type(text) == 'string' and string.match(text, '\n' .. name .. ':([^\r]*)') or ''
+  end
+end
+
+local server, replication, memory = info('server'), info('replication'), info('memory')
+local evicts = (tonumber(memory('maxmemory')) or 0) > 0 and memory('maxmemory_policy')
+local is_replica = replication('role') == 'slave'
+local is_cluster = info('cluster')('cluster_enabled') == '1'
+local valkey = server('valkey_version')
+report('version', valkey ~= '' and 'Valkey ' .. valkey or 'Redis ' .. server('redis_version'))
+report('run_id', server('run_id'))
+report('role', is_cluster and 'cluster' or is_replica and 'replica' or 'master')
+report('eviction', evicts ~= 'noeviction' and evicts)
+if is_cluster then
+  return reply
+end
+
+local stored = redis.call('HMGET', STATE, 'top', 'life', 'marker', 'since', 'wait', 'history',
+  'voter', 'founders')
+report('top', stored[1])
+if mode == 'plain' then
+  return reply
+end
+
+local may_write = mode == 'keep' and not is_replica
+local clock = redis.call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+local function write(...)
+  if may_write then
+    redis.call(...)
+  end
+end
+
+-- Out of memory, a script may go on writing once it has deleted.
+write('ZREMRANGEBYSCORE', WAITS, '-inf', now)
+write('ZADD', WAITS, 'GT', now + record_life, own_wait)
+
+local longest, longest_left = 0, 0
+local waits = redis.call('ZRANGEBYSCORE', WAITS, now, '+inf', 'WITHSCORES')
+for index = 1, #waits, 2 do
+  if tonumber(waits[index]) > longest then
+    longest, longest_left = tonumber(waits[index]), waits[index + 1] - now
+  end
+end
+report('longest_wait', longest)
+report('longest_wait_left', longest_left)
+
+local life = server('run_id') .. ':' .. replication('master_replid')
+local marker, since, wait = stored[3], tonumber(stored[4]), tonumber(stored[5])
+local voter, known_founders = stored[7], stored[8]
+if stored[2] ~= life then
+  marker, since, wait, voter, known_founders = new_marker, now, 0, '', ''
+  history = stored[2] and 'used' or history
+elseif stored[6] == 'used' then
+  history = 'used'
+end
+if voter ~= marker then
+  wait = math.max(wait, known_wait, longest)
+  -- A clock that was set back must not add to the wait for ever.
+  since = math.min(since, now)
+  if string.find(founders, marker, 1, true) then
+    voter, known_founders = marker, founders
+  elseif now >= since + wait then
+    voter = marker
+  end
+  write('HSET', STATE, 'life', life, 'marker', marker, 'since', since, 'wait', wait,
+    'history', history, 'voter', voter, 'founders', known_founders)
+end
+report('marker', not is_replica and marker)
+report('history', voter == marker and 'voter' or history)
+report('wait_left', math.max(since + wait - now, 0))
+report('founders', known_founders)
+
+if not is_replica then
+  local recorded = redis.call('GET', RECORD)
+  local left = math.max(redis.call('PTTL', RECORD), 0)
+  if claim and (not recorded or recorded == placement) then
+    write('SET', RECORD, placement, 'PX', math.max(left, record_life))
+    recorded = placement
+  end
+  report('placement', recorded)
+  report('placement_left', left)
+end
+return reply
