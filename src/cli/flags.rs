@@ -34,7 +34,7 @@ pub enum Command {
     /// Try it out: start five masters, two shards and a proxy on this machine
     Dev(DevFlags),
     /// Run a command while holding a lock
-    Run(RunFlags),
+    Run(Box<RunFlags>),
 }
 
 #[derive(Args)]
