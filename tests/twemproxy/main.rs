@@ -55,6 +55,8 @@ fn keys() -> Vec<Vec<u8>> {
     keys.sort();
     keys.dedup();
     assert!(keys.len() > 1000);
+    // Where C's `char` is unsigned, twemproxy disagrees with its own x86 build about other keys.
+    keys.retain(|key| std::ffi::c_char::MIN != 0 || key.is_ascii());
     keys
 }
 

@@ -134,3 +134,18 @@ fn with_redis_auth_each_mend_of_redis_db_does_what_it_says() {
     assert_eq!(shard.client().pipeline(&["SELECT 3", "GET k"])[1], "new");
     assert_eq!(swap("db: 0"), "old");
 }
+
+#[test]
+fn a_database_or_password_that_the_shard_refuses_is_an_error_that_says_so() {
+    let shard = Redis::start();
+    let proxy = proxy!(servers([&shard]) + "redis_db: 99");
+    proxy
+        .call("SET k v")
+        .assert_error("ERR", &["shard-0", "DB index"]);
+    assert_eq!(shard.call("DBSIZE"), 0);
+
+    let shard = Redis::builder().password("right").start();
+    let proxy = proxy!(servers([&shard]) + "redis_auth: wrong");
+    let replies = proxy.client().pipeline(&["AUTH wrong", "GET k"]);
+    replies[1].assert_error("ERR", &["shard-0", "WRONGPASS"]);
+}
