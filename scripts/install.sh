@@ -44,6 +44,24 @@ need() {
         die "$manager could not install: $packages. Install these, then try again:$missing"
 }
 
+# need_from_pypi PROGRAM VERSION: installs the package of that name under target/, and puts the
+# program on the PATH.
+need_from_pypi() {
+    tools=$PWD/target/tools
+    venv=$tools/$1-$2
+    if [ ! -x "$venv/bin/$1" ]; then
+        need python3
+        python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
+        say "Installing $1 $2 from PyPI into $venv"
+        python3 -m venv --clear "$venv"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check "$1==$2"
+    fi
+    # A link, so that the environment's own python stays off the PATH.
+    mkdir -p "$tools/bin"
+    ln -sf "$venv/bin/$1" "$tools/bin"
+    PATH=$tools/bin:$PATH
+}
+
 # install_packages PACKAGE...: by the names that this system's package manager uses.
 install_packages() {
     case $(package_manager) in
@@ -77,6 +95,8 @@ package_of() {
         # Newer releases of Debian split it from the server.
         promtool:apt-get) apt-cache show promtool 2>/dev/null | grep -q . && echo promtool || echo prometheus ;;
         promtool:*) echo prometheus ;;
+        setsid:*) echo util-linux ;;
+        docker-compose:apk) echo docker-cli-compose ;;
         systemd-analyze:*) echo systemd ;;
         *) echo "$1" ;;
     esac

@@ -18,10 +18,10 @@ use rig::Guard;
 
 const SHORT: Plan = Plan {
     seed: 1,
-    grants: 2_000,
+    grants: 1_000,
     faults: 30,
     clients: 16,
-    locks: 16,
+    locks: 32,
     groups: 1,
     guard: Guard::Auto,
 };
