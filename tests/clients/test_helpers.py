@@ -52,19 +52,6 @@ def test_extend_moves_the_deadline_and_a_lost_lease_is_reported(language, proxy,
 
 
 @each_language
-def test_no_quorum_is_neither_busy_nor_lost(language, proxy, drive):
-    helper = drive(language, proxy)
-    held = helper.hold("job", 30_000)
-    for master in proxy.masters[1:]:
-        master.kill()
-    assert helper.ask("acquire", "other", 60_000, 0) == "noquorum"
-    assert helper.ask("acquire", "other", 60_000, 100) == "noquorum"
-    assert helper.ask("extend", 60_000) == "noquorum"
-    assert 0 < helper.ask("show").remaining_ms <= held.remaining_ms
-    assert helper.ask("release") == "noquorum"
-
-
-@each_language
 def test_a_lease_outlives_its_proxy_and_logs_in_again(language, bed, drive):
     proxy = bed.proxy(shards=0, redis_auth="sesame")
     helper = drive(language, proxy)
@@ -114,7 +101,28 @@ def test_a_waiting_thread_holds_up_no_other(language, proxy, drive):
     assert helper.ask("release") == "released"
 
 
-# These two take seconds, so all the languages go through them together.
+# The rest take seconds, so all the languages go through them together.
+
+
+def test_no_quorum_is_neither_busy_nor_lost(proxy, drive):
+    def ask_all(*words):
+        for helper in helpers.values():
+            helper.send(*words)
+        return {language: helper.receive() for language, helper in helpers.items()}
+
+    helpers = {language: drive(language, proxy) for language in DRIVERS}
+    for language, helper in helpers.items():
+        helper.hold(language, 50_000)
+    for master in proxy.masters[1:]:
+        master.kill()
+    no_quorum = dict.fromkeys(DRIVERS, "noquorum")
+    assert ask_all("acquire", "other", 60_000, 0) == no_quorum
+    assert ask_all("extend", 60_000) == no_quorum
+    assert all(0 < held.remaining_ms < 50_000 for held in ask_all("show").values())
+    assert ask_all("release") == no_quorum
+    for language, helper in helpers.items():
+        helper.send("acquire", f"{language}-queue", 60_000, 100)
+    assert {language: helper.receive() for language, helper in helpers.items()} == no_quorum
 
 
 def test_a_long_wait_outlasts_the_timeout_and_takes_a_fresh_deadline(proxy, drive, relay_to):

@@ -14,6 +14,7 @@ class Relay(socketserver.ThreadingTCPServer):
     """
 
     daemon_threads = True
+    request_queue_size = 128
 
     def __init__(self, proxy):
         super().__init__(("127.0.0.1", 0), Link)

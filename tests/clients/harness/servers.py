@@ -81,11 +81,13 @@ class Bed(ExitStack):
         pool = {
             "listen": proxy.address,
             "redis": True,
+            # The default hash puts keys that differ only at the end on one shard.
+            "hash": "md5",
             # Named, so that keys land on the same shards whatever the ports.
             "servers": [f"{s.address}:1 shard-{n}" for n, s in enumerate(proxy.shards)],
             "allow_commands": ["LOCKBREAK"],
             # The masters' timeout allows for a loaded machine.
-            "locks": {"masters": addresses, "timeout": 3000, **(locks or {})},
+            "locks": {"masters": addresses, "timeout": 2000, **(locks or {})},
             **settings,
         }
         config.write_text(json.dumps({"main": pool}))
