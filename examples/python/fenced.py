@@ -9,7 +9,10 @@ from lock import Locks, LostError, NoQuorumError
 
 
 def update(locks: Locks, data: Redis, key: str, change: Callable[[bytes | None], bytes]) -> None:
-    """Raises a ResponseError that starts with STALE, and writes nothing, if it was overtaken."""
+    """Raises a ResponseError that starts with STALE, and writes nothing, if it was overtaken.
+
+    Make `data` with Redis.from_url, which never sends a command twice.
+    """
     lease = locks.acquire(key, 10_000, wait_ms=30_000)
     fenced = ("FENCED", lease.name, lease.fence)
     try:

@@ -56,8 +56,8 @@ def test_one_candidate_leads_at_a_time(proxy, threads, bed):
         return threads.submit(leader.campaign, Locks(proxy.url), "leader", step, stops[index])
 
     def next_leader(after):
-        wait_until(lambda: steps and steps[-1][0] > after, "there is a new leader")
-        return steps[-1][:2]
+        wait_until(lambda: steps and max(steps)[0] > after, "there is a new leader")
+        return max(steps)[:2]
 
     campaigns = [stand(index) for index in range(3)]
     first_fence, first = next_leader(after=0)

@@ -10,7 +10,8 @@ const queue = new Queue("sums", options);
 const plain = await queue.add("plain", { terms: [1, 2] });
 const retried = await queue.add("retried", { terms: [3, 4] }, { attempts: 2, delay: 50 });
 
-const events = new QueueEvents("sums", options);
+// From the first event, or a job could finish before the reading starts.
+const events = new QueueEvents("sums", { ...options, lastEventId: "0" });
 await events.waitUntilReady();
 const worker = new Worker(
   "sums",
