@@ -3,7 +3,7 @@
 use std::sync::{Mutex, PoisonError};
 
 use super::keys::{Begin, Extent, KeySpec, Keys};
-use super::{Route, Spec};
+use super::{Route, Spec, named};
 use crate::resp::{Request, Value};
 
 /// Learned rows last as long as the table's own, so their number is bounded.
@@ -12,28 +12,43 @@ const MAX_LEARNED: usize = 10_000;
 /// Every row learned so far, so that learning one again costs no memory.
 static KEPT: Mutex<Vec<&'static Spec>> = Mutex::new(Vec::new());
 
-/// What one pool has learned.
+/// What one pool has learned, by lower-case name.
 #[derive(Debug, Default)]
-pub struct Learned(rustc_hash::FxHashMap<&'static [u8], &'static Spec>);
+pub struct Learned(rustc_hash::FxHashMap<Vec<u8>, &'static Spec>);
 
 impl Learned {
     /// As `lookup` does for the table.
     pub fn lookup(&self, request: &Request) -> Option<&'static Spec> {
-        let name = request.name().to_ascii_lowercase();
-        let command = *self.0.get(&*name).filter(|_| !name.contains(&b'|'))?;
+        let name = Some(request.name()).filter(|name| !name.contains(&b'|'))?;
+        let command = self.named(name)?;
         let word = request.arg(1).filter(|_| command.route == Route::Container);
-        let name = word.map(|word| [name, word.to_ascii_lowercase()].join(&b'|'));
-        let subcommand = name.and_then(|name| self.0.get(&*name).copied());
+        let name = word.map(|word| [command.name.as_bytes(), word].join(&b'|'));
+        let subcommand = name.and_then(|name| named(&name).or_else(|| self.named(&name)));
         subcommand.or(Some(command))
     }
 
-    /// Takes one member of the RESP2 reply to COMMAND INFO.
-    pub fn learn(&mut self, description: &Value) {
+    /// Takes the member of the RESP2 reply to COMMAND INFO that describes `name`.
+    pub fn learn(&mut self, name: &[u8], description: &Value) {
+        let Some(command) = row(description) else {
+            return;
+        };
         let subcommands = members(description).get(9).map(members).unwrap_or_default();
-        for spec in [description].into_iter().chain(subcommands).filter_map(row) {
-            self.0.insert(spec.name.as_bytes(), spec);
+        for spec in subcommands.iter().filter_map(row) {
+            self.0.insert(spec.name.into(), spec);
         }
+        // One that `rename-command` has renamed is described under its old name, and keeps its rules.
+        let is_renamed = !name.eq_ignore_ascii_case(command.name.as_bytes());
+        let original = named(command.name.as_bytes()).filter(|_| is_renamed);
+        self.0
+            .insert(name.to_ascii_lowercase(), original.unwrap_or(command));
     }
+
+    fn named(&self, name: &[u8]) -> Option<&'static Spec> {
+        let name = Some(name).filter(|name| name.len() <= Self::LONGEST_NAME_BYTES)?;
+        self.0.get(&name.to_ascii_lowercase()).copied()
+    }
+
+    pub const LONGEST_NAME_BYTES: usize = 128;
 }
 
 fn row(description: &Value) -> Option<&'static Spec> {

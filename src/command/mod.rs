@@ -7,6 +7,8 @@ mod learned;
 mod manual;
 mod route;
 mod table;
+#[cfg(test)]
+mod tests;
 
 pub use index::{lookup, named};
 pub use keys::KeyIndexes;

@@ -1,12 +1,16 @@
 //! Commands about the whole key space, or about every server.
 
+use std::rc::Rc;
+
 use bytes::Bytes;
 use futures::future::join_all;
 
 use super::cursor::{self, Walk};
 use super::merge::{self, UNEXPECTED_REPLY};
+use super::node::Node;
+use super::pinned::Pinned;
 use super::{Answer, Lane, Stop};
-use crate::backend::Outcome;
+use crate::backend::{Dialect, Outcome};
 use crate::command::Merge;
 use crate::resp::{Request, encode};
 
@@ -16,7 +20,7 @@ const RANDOM_KEY_DRAWS: usize = 100;
 impl Lane {
     pub async fn ask_every_shard(&self, how: Merge, request: &Request) -> Answer {
         for _ in 0..RANDOM_KEY_DRAWS {
-            let reply = merge::merge(how, &self.replies_of_all(request.frame()).await?);
+            let reply = merge::merge(how, &self.replies_of_all(how, request.frame()).await?);
             if how != Merge::RandomKey || !merge::is_own_key(&reply) {
                 return Ok(reply);
             }
@@ -60,13 +64,14 @@ impl Lane {
             .unwrap_or(UNEXPECTED_REPLY))
     }
 
-    async fn replies_of_all(&self, command: &Bytes) -> Result<Vec<Bytes>, Stop> {
+    async fn replies_of_all(&self, how: Merge, command: &Bytes) -> Result<Vec<Bytes>, Stop> {
         let layout = self.shards.layout();
-        let calls = layout
-            .every_node()?
-            .iter()
-            .map(|node| node.link(self.track).call(command));
-        let mut outcomes: Vec<Outcome> = join_all(calls).await;
+        let ask = async |node: &Rc<Node>| match how {
+            // SCRIPT KILL would wait on the shared connection, behind the script that it is to kill.
+            Merge::AnySuccess => ask_privately(node, command).await,
+            _ => node.link(self.track).call(command).await,
+        };
+        let mut outcomes = join_all(layout.every_node()?.iter().map(ask)).await;
         // An unknown outcome is the graver news.
         outcomes.sort_by_key(|outcome| !matches!(outcome, Err(failure) if failure.may_have_run));
         let replies: Result<_, _> = outcomes.into_iter().collect();
@@ -75,4 +80,12 @@ impl Lane {
             _ => self.shards.failed_in_part(failure),
         })
     }
+}
+
+async fn ask_privately(node: &Rc<Node>, command: &Bytes) -> Outcome {
+    let mut pinned = Pinned::take(node, Dialect::default()).await?;
+    pinned.queue(command);
+    let reply = pinned.receive().await?;
+    pinned.release();
+    Ok(reply)
 }

@@ -20,7 +20,6 @@ const PATIENCE: Duration = Duration::from_secs(2);
 const VERSION_LIFETIME: Duration = Duration::from_secs(60);
 /// What is reported until a shard has told its own, and by a pool with no shards.
 const ASSUMED_VERSION: &str = "7.0.0";
-const LONGEST_NAME_BYTES: usize = 128;
 
 #[derive(Default)]
 pub struct Knowledge {
@@ -57,16 +56,18 @@ impl Shards {
 
     /// Asks a shard about a command that the table lacks.
     pub async fn learn(&self, name: &[u8]) -> Result<(), Stop> {
-        if self.is_empty() || name.len() > LONGEST_NAME_BYTES {
+        if self.is_empty() || name.len() > Learned::LONGEST_NAME_BYTES {
             return Ok(());
         }
         let question = encode::command(&[b"COMMAND", &b"INFO"[..], name]);
         let reply = self.ask_briefly(Dialect::default(), &question).await?;
-        if let Ok(Value::Array(descriptions)) = resp::decode(&reply) {
-            let mut commands = self.knowledge.commands.borrow_mut();
-            descriptions
-                .iter()
-                .for_each(|description| commands.learn(description));
+        if let Ok(Value::Array(descriptions)) = resp::decode(&reply)
+            && let [description] = &descriptions[..]
+        {
+            self.knowledge
+                .commands
+                .borrow_mut()
+                .learn(name, description);
         }
         Ok(())
     }

@@ -170,8 +170,8 @@ impl Pinned {
         let connection = &mut self.wire.connection;
         let reply = async {
             poll_fn(|cx| connection.poll_flush(cx)).await?;
-            let arrived = poll_fn(|cx| connection.poll_frame(cx)).now_or_never();
-            arrived.unwrap_or(Err(Error::Closed))
+            poll_fn(|cx| connection.poll_shutdown(cx)).await?;
+            poll_fn(|cx| connection.poll_frame(cx)).await
         };
         match reply.await {
             Ok(reply) => Ok(Some(reply)),

@@ -76,7 +76,7 @@ impl Work {
         let name = command.name_hash();
         let kind = match command.verb() {
             Verb::Lock { waits } => Kind::Lock { name, waits },
-            Verb::Unlock if is_unaware => return self.replies.fill(number, not_released()),
+            Verb::Unlock if is_unaware => return self.refuse_unlock(number, &command),
             Verb::Unlock => Kind::Unlock { name },
             Verb::Other => Kind::OtherLock { name },
         };
@@ -106,7 +106,9 @@ impl Work {
                 .order
                 .withdraw(|held| matches!(held.kind, Kind::Unlock { .. }))
             {
-                self.replies.fill(unlock.number, not_released());
+                if let Task::Lock(command) = &unlock.work {
+                    self.refuse_unlock(unlock.number, command);
+                }
             }
         }
         self.has_progressed = self.order.holds_any();
@@ -198,6 +200,11 @@ impl Work {
         if let Some((_, reply)) = begin(set, Box::pin(run.map(move |reply| (number, reply))), cx) {
             self.finish_lock(number, reply);
         }
+    }
+
+    fn refuse_unlock(&self, number: u64, unlock: &lock::Command) {
+        self.locks.forgo(unlock);
+        self.replies.fill(number, not_released());
     }
 
     fn finish_lock(&mut self, number: u64, reply: lock::Reply) {

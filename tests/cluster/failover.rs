@@ -1,0 +1,46 @@
+//! Masters that are replaced by their replicas.
+
+use testbed::{Cluster, Redis, wait_until};
+
+use crate::Rig;
+
+#[test]
+fn a_dead_master_is_replaced_with_no_restart_even_if_it_was_the_only_seed() {
+    let options = Redis::builder().args(["--cluster-node-timeout", "3000"]);
+    let rig = Rig::on(Cluster::start_with(options, 3, 1), "");
+    let (mut client, mut subscriber) = (rig.client(), rig.client());
+    assert_eq!(subscriber.call("SUBSCRIBE c")[2], 1);
+    assert_eq!(
+        client.pipeline(&["FENCED l 9 SET {b}k kept", "WAIT 1 0"])[1],
+        1
+    );
+    rig.node(0).kill();
+    assert!(subscriber.is_closed());
+    wait_until("the replica to serve", || client.call("GET {b}k") == "kept");
+    client
+        .call("FENCED l 8 SET {b}k stale")
+        .assert_error("STALE", &[]);
+    assert_eq!(rig.client().call("SUBSCRIBE c")[2], 1);
+}
+
+#[test]
+fn a_planned_failover_shows_no_error() {
+    let rig = Rig::on(Cluster::start(3, 1), "");
+    let (mut client, replica) = (rig.client(), rig.cluster.replica_of(rig.node(0)));
+    let mut count = 0;
+    let mut write = || {
+        for reply in client.pipeline(&["INCR {b}n"; 20]) {
+            count += 1;
+            assert_eq!(reply, count);
+        }
+    };
+    write();
+    wait_until("the failover", || {
+        // An attempt lapses after five seconds, and is refused once the node is a master.
+        replica.call("CLUSTER FAILOVER");
+        (0..20).for_each(|_| write());
+        rig.node(0).call("ROLE")[0] == "slave"
+    });
+    write();
+    assert_eq!(replica.call("GET {b}n"), count.to_string());
+}
