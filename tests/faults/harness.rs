@@ -18,6 +18,8 @@ use crate::workload::{MAX_TTL, Worker, millis};
 /// How soon after the last fault every lock must have been granted again. It leaves room for a
 /// busy machine; the report gives the time that it took.
 const RECOVERY_LIMIT: Millis = 30_000;
+/// Enough that the time to take every lock is the proxies' and not the harness's.
+const SWEEPERS: usize = 32;
 const VIOLATIONS_SHOWN: usize = 5;
 
 #[derive(Debug)]
@@ -76,7 +78,7 @@ pub fn run(plan: &Plan) {
     assert!(count == 0, "{count} violations with seed {seed}");
     let complete = plan.shortfall(&tally) == 0;
     assert!(complete, "stalled short of its counts with seed {seed}");
-    println!("Each proxy had granted each lock again {recovery:.1} s after the last fault.");
+    println!("Each proxy granted each lock again within {recovery:.1} s of the last fault.");
     println!("No violations.");
 }
 
@@ -134,19 +136,27 @@ fn inflict_faults(plan: &Plan, rig: &mut Rig, tally: &Mutex<Tally>) -> FaultLog 
 }
 
 fn take_every_lock(plan: &Plan, rig: &Rig, deadline: Micros) -> Vec<Turn> {
-    let mut caller = Caller::new(plan.clients, rig);
-    for lock in 0..plan.locks {
-        for proxy in 0..PROXIES {
-            while rig.clock.now() < deadline {
-                if caller.lock(proxy, lock, Command::lock(MAX_TTL, MAX_TTL)) {
-                    caller.call(proxy, Command::Unlock);
-                    break;
+    let sweep = |first: usize| {
+        let mut caller = Caller::new(plan.clients + first, rig);
+        for lock in (first..plan.locks).step_by(SWEEPERS) {
+            for proxy in 0..PROXIES {
+                while rig.clock.now() < deadline {
+                    if caller.lock(proxy, lock, Command::lock(MAX_TTL, MAX_TTL)) {
+                        caller.call(proxy, Command::Unlock);
+                        break;
+                    }
+                    sleep(millis(10));
                 }
-                sleep(millis(10));
             }
         }
-    }
-    caller.turns
+        caller.turns
+    };
+    thread::scope(|scope| {
+        let spawn = |first| scope.spawn(move || sweep(first));
+        let sweepers: Vec<_> = (0..SWEEPERS).map(spawn).collect();
+        let turns = sweepers.into_iter().map(|sweeper| sweeper.join().unwrap());
+        turns.flatten().collect()
+    })
 }
 
 /// Only for a run whose output is shown, since the bar bypasses the test runner's capture.
