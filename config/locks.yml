@@ -24,3 +24,4 @@ main:
     retry_delay: 5                # the longest random pause before a retry, in ms
     restart_guard: auto           # auto | strict | off
     allow_eviction: false
+    max_waiters: 10000            # LOCK ... WAIT requests that may queue at once

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::endpoint::{self, Access, Seen};
 use super::error::Result;
-use super::field::{self, Field, Keys, Section};
+use super::field::{self, Field, Keys, MAX_NUMBER, Section};
 use super::model::{Group, Locks, RestartGuard};
 use super::{Context, credentials, pool};
 
@@ -21,6 +21,7 @@ pub const KEYS: Keys = Keys {
         "retry_delay",
         "restart_guard",
         "allow_eviction",
+        "max_waiters",
         "auth",
         "tls",
     ])
@@ -64,6 +65,7 @@ impl Locks {
             retry_delay: Duration::from_millis(5),
             restart_guard,
             allow_eviction: false,
+            max_waiters: 10_000,
         }
     }
 }
@@ -93,6 +95,9 @@ pub fn read(block: Option<&Field>, context: &mut Context) -> Result<Locks> {
         retry_count: section.number("retry_count", 0..=100, default.retry_count)?,
         retry_delay: time("retry_delay", 0..=MINUTE_MS)?.unwrap_or(default.retry_delay),
         allow_eviction: section.flag("allow_eviction")?,
+        max_waiters: section
+            .read("max_waiters", |field| field.number(1..=MAX_NUMBER))?
+            .map_or(default.max_waiters, |count| count as usize),
         ..default
     })
 }

@@ -91,6 +91,8 @@ pub struct Locks {
     pub retry_delay: Duration,
     pub restart_guard: RestartGuard,
     pub allow_eviction: bool,
+    /// For this pool, over all threads.
+    pub max_waiters: usize,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -140,6 +140,7 @@ fn wrong_lock_settings() {
         ("prefix:", "prefix", "null"),
         ("max_ttl: 2592000001", "max_ttl", "to 2592000000"),
         ("timeout: 0", "timeout", "from 1"),
+        ("max_waiters: 0", "max_waiters", "from 1"),
         (
             "clock_drift_factor: NaN",
             "clock_drift_factor",

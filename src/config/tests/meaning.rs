@@ -173,7 +173,7 @@ fn the_guard_and_max_ttl_default_by_the_number_of_masters() {
             (locks.prefix.as_str(), locks.clock_drift_factor),
             ("lock:", 0.01)
         );
-        assert!(!locks.allow_eviction);
+        assert_eq!((locks.allow_eviction, locks.max_waiters), (false, 10_000));
     }
 }
 
@@ -182,7 +182,7 @@ fn every_lock_key_is_read() {
     let locks = pool_with(
         "locks: {groups: {west: [b:1], east: [a:2 m2, a:1:1 m1, /m.sock m3]}, prefix: '',
          max_ttl: 2592000000, timeout: 9, clock_drift_factor: 0.02, retry_count: 0, retry_delay: 7,
-         allow_eviction: true}",
+         allow_eviction: true, max_waiters: 8}",
     )
     .locks;
     let [east, west] = &locks.groups[..] else {
@@ -207,6 +207,7 @@ fn every_lock_key_is_read() {
         (locks.clock_drift_factor, locks.allow_eviction),
         (0.02, true)
     );
+    assert_eq!(locks.max_waiters, 8);
 }
 
 #[test]
