@@ -48,16 +48,15 @@ impl Pool {
         self.locks.reload(&settings);
         self.settings.replace(settings);
         self.generation.set(self.generation.get() + 1);
+        // Idle clients must let go of the old shards too.
+        self.wake_clients();
     }
 
     /// Lets each client finish what it has sent, and closes it. Held locks stay held.
     pub async fn drain(&self) {
         self.draining.set(true);
         self.locks.dismiss_waiters();
-        self.clients
-            .borrow()
-            .values()
-            .for_each(|client| client.wake());
+        self.wake_clients();
         while !self.clients.borrow().is_empty() {
             self.client_left.notified().await;
         }
@@ -66,6 +65,13 @@ impl Pool {
 
     pub fn settings(&self) -> Arc<config::Pool> {
         Arc::clone(&self.settings.borrow())
+    }
+
+    fn wake_clients(&self) {
+        self.clients
+            .borrow()
+            .values()
+            .for_each(|client| client.wake());
     }
 
     pub(super) fn shards(&self) -> Rc<Shards> {

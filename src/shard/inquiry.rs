@@ -17,7 +17,7 @@ use crate::resp::{self, Aggregate, Request, Value, encode};
 
 /// Clients must be able to connect, and take locks, while a shard is frozen.
 const PATIENCE: Duration = Duration::from_secs(2);
-const VERSION_LIFETIME: Duration = Duration::from_secs(60);
+const VERSION_LIFETIME: Duration = Duration::from_secs(10);
 /// What is reported until a shard has told its own, and by a pool with no shards.
 const ASSUMED_VERSION: &str = "7.0.0";
 
@@ -90,9 +90,17 @@ impl Shards {
         version.as_deref().unwrap_or(ASSUMED_VERSION).to_owned()
     }
 
-    pub fn is_version_fresh(&self) -> bool {
-        let asked_at = self.knowledge.version_asked_at.get();
-        self.is_empty() || asked_at.is_some_and(|at| at.elapsed() < VERSION_LIFETIME)
+    /// Asks again in the background when it is time to. False if no shard was ever asked.
+    pub fn keep_version_fresh(self: &Rc<Self>) -> bool {
+        let Some(asked_at) = self.knowledge.version_asked_at.get() else {
+            return self.is_empty();
+        };
+        if asked_at.elapsed() > VERSION_LIFETIME {
+            self.knowledge.version_asked_at.set(Some(Instant::now()));
+            let shards = Rc::clone(self);
+            tokio::task::spawn_local(async move { shards.refresh_version().await });
+        }
+        true
     }
 
     pub async fn refresh_version(&self) {

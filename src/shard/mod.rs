@@ -36,6 +36,7 @@ use crate::metrics::PoolMetrics;
 use crate::resp::encode;
 pub use blocking::Blocked;
 use cluster::Cluster;
+pub use cluster::cluster_masters;
 pub use fenced::Fenced;
 use inquiry::Knowledge;
 pub use job::Job;

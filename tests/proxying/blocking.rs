@@ -50,7 +50,7 @@ fn a_client_that_has_closed_its_sending_side_still_gets_what_is_there() {
     assert_eq!(client.read(), 1);
     assert_eq!(client.read(), ["q", "job"]);
     assert_eq!(client.read(), 0);
-    client.read().assert_error("ERR", &["closed its side"]);
+    assert!(client.is_closed());
 }
 
 #[test]

@@ -73,7 +73,7 @@ fn for_what_only_one_shard_can_do() {
     compare(1, |mut direct, mut proxied| {
         let commands = "RANDOMKEY, RPUSH l 1 2, MSET w1 9 w2 8, SORT l BY w* GET w* GET #, RENAME w1 b, \
             MOVE b 3, SELECT 3, SCAN 0, RANDOMKEY, SELECT 99, SELECT -1, MULTI, SELECT 0, DBSIZE, \
-            SELECT 99, KEYS l, EXEC, LLEN l, CLUSTER INFO, READONLY, RESET, GET b";
+            SELECT 99, KEYS l, EXEC, LLEN l, CLUSTER INFO, RESET, GET b";
         for command in commands.split(", ") {
             assert_eq!(
                 exact(&mut proxied, command),

@@ -101,13 +101,16 @@ fn a_slow_subscriber_is_dropped_and_a_quick_one_is_served() {
     assert_eq!(slow.call("SUBSCRIBE c")[2], 1);
     assert_eq!(quick.call("SUBSCRIBE c")[2], 1);
     let message = "m".repeat(MIB);
-    let is_dropped = (0..300).any(|_| {
+    for _ in 0..300 {
         let heard_by = publisher.call_args(&["PUBLISH", "c", &message]);
         assert_eq!(quick.read()[2].bytes().len(), MIB);
-        heard_by == 1
-    });
-    assert!(is_dropped);
+        if heard_by == 1 {
+            break;
+        }
+    }
     assert_small_and_serving(&rig, 200);
+    // By the shard at its own limit, or else by the proxy.
+    wait_until("the drop", || publisher.call("PUBSUB NUMSUB c")[1] == 1);
     while slow.try_read_raw().is_ok() {}
     assert!(slow.is_closed());
 }

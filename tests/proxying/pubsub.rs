@@ -117,8 +117,12 @@ fn no_message_is_lost_or_misplaced_while_subscriptions_change() {
 fn a_subscriber_whose_shard_is_lost_is_disconnected() {
     let rig = Rig::new(3);
     let mut subscriber = subscribed(rig.client(), "SUBSCRIBE c");
+    let mut blocked = subscribed(speaking(3, rig.client()), "SUBSCRIBE c");
+    let [queue] = rig.keys();
+    blocked.send_all(&[format!("BLPOP {queue} 0"), "SUBSCRIBE d".into()]);
+    crate::wait_for_info(&rig.shards[0], "blocked_clients", "1");
     rig.shards[2].kill();
-    assert!(subscriber.is_closed());
+    assert!(subscriber.is_closed() && blocked.is_closed());
     let mut late = rig.client();
     late.call("SUBSCRIBE c").assert_error("ERR", &["shard-2"]);
     assert_eq!(late.call("PING"), "PONG");

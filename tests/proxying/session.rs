@@ -267,3 +267,32 @@ fn a_pool_without_shards_still_greets_clients() {
         .call("BOGUS")
         .assert_error("ERR unknown command", &[]);
 }
+
+#[test]
+fn a_heartbeat_does_not_hold_an_unlock_behind_a_waiting_lock() {
+    let rig = Rig::new(1);
+    let mut client = rig.client();
+    let grant = testbed::wait_for("the lock", || client.call("LOCK l 600000").try_grant());
+    let unlock = format!("UNLOCK l {}", grant.token);
+    let replies = client.pipeline(&[
+        "LOCK l 1000 WAIT 600000",
+        "INFO",
+        "TIME",
+        "HELLO 2",
+        "COMMAND COUNT",
+        &unlock,
+    ]);
+    assert!(replies[0].grant().fence > grant.fence);
+    assert_eq!(replies[5], 1);
+}
+
+#[test]
+fn an_idle_client_does_not_keep_a_removed_shard_connected() {
+    let (rig, other) = (Rig::new(1), Redis::start_many(1));
+    let mut idle = rig.client();
+    assert_eq!(idle.call("SET k old"), "OK");
+    rig.proxy.reload_pool(crate::pool_body(&other, ""));
+    // The one that remains is the one that asks.
+    crate::wait_for_info(&rig.shards[0], "connected_clients", "1");
+    assert!(idle.call("GET k").is_nil());
+}

@@ -93,7 +93,7 @@ impl Connection {
         self.is_unaware |= self.work.advance(cx).any_unknown_outcome;
         let mut was_backed_up = self.replies.is_backed_up();
         let is_paused = self.read(cx, stream).map_err(|error| error.to_string())?;
-        self.relay_messages(cx);
+        self.relay_messages(cx)?;
         self.cancel_what_nobody_awaits();
         if self.replies.has_overflowed() {
             return Err("it left too many replies unread".to_owned());
@@ -242,7 +242,11 @@ impl Connection {
 
     /// Moves on the work that has the connection to itself.
     fn resume(&mut self, cx: &mut Context<'_>) -> Poll<()> {
-        let Some(later) = self.later.as_mut().filter(|_| self.replies.is_empty()) else {
+        let may_run = |later: &&mut Later| match later.follows_locks {
+            true => self.replies.is_empty(),
+            false => self.work.is_data_answered(),
+        };
+        let Some(later) = self.later.as_mut().filter(may_run) else {
             return Poll::Pending;
         };
         let step = ready!(later.poll(cx, &mut self.session));
@@ -253,19 +257,22 @@ impl Connection {
 
     /// While the client is behind, messages wait on the shards, whose own limits then apply.
     #[inline]
-    fn relay_messages(&mut self, cx: &mut Context<'_>) {
+    fn relay_messages(&mut self, cx: &mut Context<'_>) -> Result<(), String> {
         while self.ending.is_none()
             && !self.replies.is_backed_up()
             && let Poll::Ready(message) = self.session.poll_message(cx)
         {
+            let reason = "a shard that it was subscribed to was lost or replaced";
             match message {
                 Some(message) => self.replies.push(&message),
-                None => {
-                    let reason = "a shard that it was subscribed to was lost or replaced";
-                    self.ending = Some(Ending::Refused(reason.to_owned()));
+                None if self.replies.is_empty() => {
+                    self.ending = Some(Ending::Refused(reason.to_owned()))
                 }
+                // A reply that it waits for may never come, and it must not stay deaf till then.
+                None => return Err(reason.to_owned()),
             }
         }
+        Ok(())
     }
 
     fn reply(&self, reply: Bytes) {

@@ -127,6 +127,10 @@ impl<T> Order<T> {
         !self.held.is_empty()
     }
 
+    pub fn is_data_answered(&self) -> bool {
+        self.running_data == 0 && !self.all_held.data
+    }
+
     pub fn running_data(&self) -> usize {
         self.running_data
     }

@@ -92,6 +92,10 @@ impl Work {
         self.order.running_data()
     }
 
+    pub fn is_data_answered(&self) -> bool {
+        self.order.is_data_answered()
+    }
+
     pub fn has_lost_a_lock(&self, cx: &Context<'_>) -> bool {
         self.caller.poll_lost(cx).is_ready()
     }
@@ -123,9 +127,10 @@ impl Work {
         answered
     }
 
-    /// Gives up a blocking command, and undecided LOCKs too if asked. The first of them is answered
-    /// with `reason`, and nothing after it is started or answered. Tells whether there was any.
-    pub fn cancel_blocked(&mut self, locks_too: bool, reason: &str) -> bool {
+    /// Gives up a blocking command, and undecided LOCKs too if the client has left. The first of them
+    /// is answered with `reason`, and nothing after it is started or answered. Tells whether there
+    /// was any.
+    pub fn cancel_blocked(&mut self, has_left: bool, reason: &str) -> bool {
         if let Some((_, blocked)) = &self.blocked {
             blocked.interrupt();
         }
@@ -133,19 +138,28 @@ impl Work {
         let undecided = self.order.first_undecided_lock();
         let Some(first) = blocked
             .into_iter()
-            .chain(undecided.filter(|_| locks_too))
+            .chain(undecided.filter(|_| has_left))
             .min()
         else {
             return false;
         };
-        if locks_too {
+        if has_left {
             self.acquiring.clear();
             while let Some(number) = self.order.first_undecided_lock() {
                 self.order.lock_decided(number);
             }
         }
         self.order.withdraw(|held| held.number > first);
-        self.replies.end_at(first, encode::error(reason));
+        // Redis says nothing to a blocked client that leaves, and job queues count on that.
+        let is_silent = has_left && blocked == Some(first);
+        self.replies.end_at(
+            first,
+            if is_silent {
+                Bytes::new()
+            } else {
+                encode::error(reason)
+            },
+        );
         true
     }
 

@@ -26,6 +26,8 @@ struct Discovery {
     informant: Option<(Endpoint, Connection)>,
     /// Masters and replicas, so that the Cluster is found even when every seed is gone.
     members: BTreeSet<HostPort>,
+    /// How many members to pass over, after some that saw the Cluster as failed.
+    passed_over: usize,
     last_complaint: Option<String>,
 }
 
@@ -48,10 +50,7 @@ impl Discovery {
     async fn look(&mut self, shards: &Shards, cluster: &Cluster) {
         let mut complaints = Vec::new();
         for endpoint in self.candidates(cluster) {
-            match timeout(PATIENCE, self.ask(&endpoint))
-                .await
-                .unwrap_or(Err(Error::TimedOut))
-            {
+            match patiently(self.ask(&endpoint)).await {
                 Ok(ranges) => {
                     self.last_complaint = None;
                     return self.adopt(shards, cluster, &ranges);
@@ -79,7 +78,13 @@ impl Discovery {
             .informant
             .as_ref()
             .map(|(endpoint, _)| endpoint.clone());
-        let members = self.members.iter().filter_map(|at| cluster.endpoint(at));
+        let mut members: Vec<_> = self
+            .members
+            .iter()
+            .filter_map(|at| cluster.endpoint(at))
+            .collect();
+        let turn = self.passed_over.checked_rem(members.len());
+        members.rotate_left(turn.unwrap_or(0));
         let mut candidates: Vec<Endpoint> = Vec::new();
         for endpoint in best
             .into_iter()
@@ -106,25 +111,19 @@ impl Discovery {
             Some((known, connection)) if known == *endpoint => connection,
             _ => Connection::open(endpoint, Dialect::default()).await?,
         };
-        let reply = connection.call(&[b"CLUSTER", b"SLOTS"]).await?;
-        let ranges = slots::ranges(&reply, host_of(&endpoint.address));
-        let Some(ranges) = ranges.filter(|ranges| !ranges.is_empty()) else {
-            let reply = match reply {
-                Value::Error(text) => text,
-                _ => "it knows of no slot that has a master".to_owned(),
-            };
-            return Err(Error::Refused {
-                command: "CLUSTER SLOTS".to_owned(),
-                reply,
-            });
-        };
-        self.informant = Some((endpoint.clone(), connection));
+        let ranges = read_slots(&mut connection, endpoint).await?;
+        let state = connection.call(&[b"CLUSTER", b"INFO"]).await?;
+        // It may be cut off from the others, and then its view will not get any newer.
+        if matches!(state, Value::BulkString(text) if text.starts_with(b"cluster_state:fail")) {
+            self.passed_over += 1;
+        } else {
+            self.informant = Some((endpoint.clone(), connection));
+        }
         Ok(ranges)
     }
 
     fn adopt(&mut self, shards: &Shards, cluster: &Cluster, ranges: &[Range]) {
-        let masters: BTreeSet<&HostPort> = ranges.iter().map(|range| &range.master).collect();
-        let masters: Vec<&HostPort> = masters.into_iter().collect();
+        let masters = masters(ranges);
         let replicas = ranges.iter().flat_map(|range| &range.replicas);
         self.members = masters.iter().copied().chain(replicas).cloned().collect();
         let owner = |range: &Range| masters.binary_search(&&range.master).unwrap_or(usize::MAX);
@@ -150,6 +149,47 @@ impl Discovery {
         }
         shards.adopt(new);
     }
+}
+
+/// Each master's name and endpoint, or why no seed could tell.
+pub async fn cluster_masters(seeds: &[Endpoint]) -> Result<Vec<(String, Endpoint)>, String> {
+    let (cluster, mut complaints) = (Cluster::new(seeds), Vec::new());
+    for seed in seeds {
+        match patiently(Discovery::default().ask(seed)).await {
+            Ok(ranges) => {
+                let named = |at: &HostPort| Some((at.to_string(), cluster.endpoint(at)?));
+                return Ok(masters(&ranges).into_iter().filter_map(named).collect());
+            }
+            Err(error) => complaints.push(format!("{}: {error}", seed.address)),
+        }
+    }
+    Err(complaints.join("; "))
+}
+
+async fn patiently<T>(question: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    timeout(PATIENCE, question)
+        .await
+        .unwrap_or(Err(Error::TimedOut))
+}
+
+async fn read_slots(connection: &mut Connection, endpoint: &Endpoint) -> Result<Vec<Range>, Error> {
+    let reply = connection.call(&[b"CLUSTER", b"SLOTS"]).await?;
+    let ranges = slots::ranges(&reply, host_of(&endpoint.address));
+    ranges
+        .filter(|ranges| !ranges.is_empty())
+        .ok_or_else(|| Error::Refused {
+            command: "CLUSTER SLOTS".to_owned(),
+            reply: match reply {
+                Value::Error(text) => text,
+                _ => "it knows of no slot that has a master".to_owned(),
+            },
+        })
+}
+
+/// Sorted, and each once.
+fn masters(ranges: &[Range]) -> Vec<&HostPort> {
+    let masters: BTreeSet<&HostPort> = ranges.iter().map(|range| &range.master).collect();
+    masters.into_iter().collect()
 }
 
 fn names(layout: &Layout) -> String {

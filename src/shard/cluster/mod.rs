@@ -17,7 +17,7 @@ use super::node::Node;
 use crate::config::{Address, Endpoint};
 pub use chase::Chase;
 pub use courier::Courier;
-pub use discovery::discover;
+pub use discovery::{cluster_masters, discover};
 use slots::HostPort;
 pub use slots::{SLOTS, is_redirection, slot_of, tag_of};
 

@@ -83,11 +83,13 @@ impl Session {
             Step::Reply(session.introduction())
         };
         let shards = Rc::clone(self.lane.shards());
-        // A subscriber's next message must not overtake this reply in the new protocol.
-        Ok(if shards.is_version_fresh() && self.subscriber.is_none() {
+        Ok(if self.subscriber.is_some() {
+            // No message in the new protocol may overtake this reply.
+            Step::later(async {}, greet)
+        } else if shards.keep_version_fresh() {
             greet(self, ())
         } else {
-            Step::later(async move { shards.refresh_version().await }, greet)
+            Step::later(async move { shards.refresh_version().await }, greet).beside_locks()
         })
     }
 

@@ -18,7 +18,7 @@ use crate::backend::Dialect;
 use crate::command::{self, Route, Spec};
 use crate::resp::{Limits, Protocol, Request, encode};
 use crate::server::pool::Pool;
-use crate::shard::{Fenced, Job, Lane, Refusal, Subscriber};
+use crate::shard::{Fenced, Job, Lane, Refusal, Stop, Subscriber};
 use crate::{config, lock};
 use admission::Admission;
 use clients::{Listing, Replying};
@@ -103,6 +103,7 @@ impl Session {
                 Step::later(async move { shards.ready().await }, |session, ()| {
                     session.interpret(request, false)
                 })
+                .beside_locks()
             }
             Admission::Admitted(spec) if self.transaction.is_open() => self.queue(spec, request),
             Admission::Admitted(spec) => self.route(spec, request, may_ask),
@@ -168,22 +169,22 @@ impl Session {
         Ok(match verb {
             Auth => self.auth(&request)?,
             Hello => self.hello(&request)?,
-            Select => self.select(&request)?,
+            Select => self.select(&request)?.beside_locks(),
             Reset => self.reset(),
             WhoAmI => Step::Reply(encode::bulk_reply(self.user().as_bytes())),
             Ping => Step::Reply(self.ping(&request)?),
             Echo => Step::Reply(encode::bulk_reply(request.arg(1).unwrap_or_default())),
             Quit => Step::Quit(encode::OK),
-            Time => self.time(request),
-            Info => self.info(request),
-            ConfigGet => self.config_get(request),
+            Time => self.time(request).beside_locks(),
+            Info => self.info(request).beside_locks(),
+            ConfigGet => self.config_get(request).beside_locks(),
             Cluster => {
                 return Err(encode::error(
                     "ERR This instance has cluster support disabled",
                 ));
             }
             Client(verb) => Step::Reply(self.client(verb, &request)?),
-            Command(verb) => self.catalog(verb, request),
+            Command(verb) => self.catalog(verb, request).beside_locks(),
         })
     }
 
@@ -216,16 +217,14 @@ impl Session {
 
     fn learn(&self, name: Vec<u8>, request: Request) -> Step {
         let (shards, request) = (Rc::clone(self.lane.shards()), request.detached());
-        Step::later(
-            async move { shards.learn(&name).await },
-            |session, learned| match learned {
-                Ok(()) => session.interpret(request, false),
-                Err(stop) => {
-                    session.transaction.spoil();
-                    stop.into()
-                }
-            },
-        )
+        let resume = |session: &mut Self, learned: Result<(), Stop>| match learned {
+            Ok(()) => session.interpret(request, false),
+            Err(stop) => {
+                session.transaction.spoil();
+                stop.into()
+            }
+        };
+        Step::later(async move { shards.learn(&name).await }, resume).beside_locks()
     }
 
     fn refuse(&mut self, refusal: Refusal) -> Step {

@@ -16,7 +16,20 @@ impl Session {
         verb: &'static str,
         request: Request,
     ) -> Step {
-        let (lane, request) = (Rc::clone(&self.lane), request.detached());
+        let request = request.detached();
+        // Messages go on flowing until the earlier requests are answered.
+        Step::later(async {}, move |session, ()| {
+            session.change_subscriptions(change, verb, request)
+        })
+    }
+
+    fn change_subscriptions(
+        &mut self,
+        change: Subscription,
+        verb: &'static str,
+        request: Request,
+    ) -> Step {
+        let lane = Rc::clone(&self.lane);
         let mut subscriber = self.subscriber.take().unwrap_or_default();
         let change = async move {
             let answer = subscriber.change(&lane, change, verb, &request).await;

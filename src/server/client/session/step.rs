@@ -25,13 +25,17 @@ pub enum Step {
 
 type Resume = Box<dyn FnOnce(&mut Session) -> Step>;
 
-/// Work that has the connection to itself. It starts once every earlier request is answered, and
-/// no later one is read until it has ended.
-pub struct Later(LocalBoxFuture<'static, Resume>);
+/// Work that has the connection to itself. It starts once the earlier data commands are answered,
+/// and no later request is taken until it has ended.
+pub struct Later {
+    work: LocalBoxFuture<'static, Resume>,
+    /// Whether it waits for the earlier lock commands too.
+    pub follows_locks: bool,
+}
 
 impl Later {
     pub fn poll(&mut self, cx: &mut Context<'_>, session: &mut Session) -> Poll<Step> {
-        self.0.poll_unpin(cx).map(|resume| resume(session))
+        self.work.poll_unpin(cx).map(|resume| resume(session))
     }
 }
 
@@ -42,11 +46,24 @@ impl Step {
     ) -> Self {
         let resume =
             |result| Box::new(move |session: &mut Session| then(session, result)) as Resume;
-        Self::Later(Later(Box::pin(work.map(resume))))
+        let work = Box::pin(work.map(resume));
+        Self::Later(Later {
+            work,
+            follows_locks: true,
+        })
     }
 
     pub(super) fn answer(work: impl Future<Output = Answer> + 'static) -> Self {
         Self::later(work, |_, answer| answer.into())
+    }
+
+    /// For work that touches no data, such as a client library's heartbeat. Stuck behind a waiting
+    /// LOCK, it would hold back the UNLOCK which that LOCK waits for.
+    pub(super) fn beside_locks(mut self) -> Self {
+        if let Self::Later(later) = &mut self {
+            later.follows_locks = false;
+        }
+        self
     }
 }
 
