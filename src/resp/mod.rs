@@ -15,7 +15,7 @@ mod value;
 pub use line::parse_integer;
 pub use reply::{Aggregate, Malformed, ReplyScanner};
 pub use request::Request;
-pub use request_scanner::{Limits, ProtocolError, RequestScanner};
+pub use request_scanner::{Limits, RequestScanner};
 pub use value::{Value, decode, error_text};
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]

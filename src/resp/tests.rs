@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 use redis_protocol::resp3::types::OwnedFrame as Resp3;
 use redis_protocol::{resp2, resp3};
 
+use super::request_scanner::ProtocolError;
 use super::*;
 
 fn seeded() -> ProptestConfig {

@@ -8,6 +8,6 @@ mod standing;
 mod tests;
 
 pub use admission::Admission;
-pub use probe::{Contact, Mode, Probe, Report, Role};
+pub use probe::{Contact, Mode, Probe};
 pub use record::{Gate, Record, record_life};
 pub use standing::Standing;

@@ -121,7 +121,6 @@ pub enum History {
 pub struct Report {
     pub probe: Probe,
     pub sent: Instant,
-    pub version: String,
     pub run_id: String,
     pub role: Role,
     /// The policy by which it can evict keys.
@@ -146,7 +145,6 @@ impl Report {
         Self {
             probe,
             sent,
-            version: fields.text("version"),
             run_id: fields.text("run_id"),
             role: match fields.text("role").as_str() {
                 "master" => Role::Master,

@@ -31,8 +31,6 @@ local server, replication, memory = info('server'), info('replication'), info('m
 local evicts = (tonumber(memory('maxmemory')) or 0) > 0 and memory('maxmemory_policy')
 local is_replica = replication('role') == 'slave'
 local is_cluster = info('cluster')('cluster_enabled') == '1'
-local valkey = server('valkey_version')
-report('version', valkey ~= '' and 'Valkey ' .. valkey or 'Redis ' .. server('redis_version'))
 report('run_id', server('run_id'))
 report('role', is_cluster and 'cluster' or is_replica and 'replica' or 'master')
 report('eviction', evicts ~= 'noeviction' and evicts)

@@ -1,0 +1,86 @@
+//! Looks at a pool's servers as the lock service would, and changes nothing on them.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use tokio::time::timeout;
+
+use super::context::unique_id;
+use super::guard::{Admission, Contact, Gate, Mode, Probe, Record, Standing};
+use super::plan::Plan;
+use super::rules::Rules;
+use super::tally::quorum;
+use crate::backend::{Backend, Dialect, Error};
+use crate::config::{self, Server};
+
+const PATIENCE: Duration = Duration::from_secs(3);
+
+pub struct GroupSurvey {
+    pub name: String,
+    pub masters: Vec<Vote>,
+    pub needed: usize,
+}
+
+pub struct Vote {
+    pub server: Server,
+    /// Why it may not vote, and what to do about it.
+    pub objection: Option<String>,
+}
+
+/// In single-master mode each shard is a group. The error says why the pool can have no locks.
+pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static str> {
+    let (plan, rules) = (Plan::of(pool)?, Rules::of(&pool.locks));
+    let probe = Probe {
+        mode: if rules.is_guarded() { Mode::Look } else { Mode::Plain },
+        longest_wait: rules.guard_wait(),
+        prefix: plan.prefix.clone(),
+        placement: plan.placement.clone(),
+        ..Probe::default()
+    };
+    let dialect = Dialect { db: plan.db, ..Dialect::default() };
+    let look = |server| look(server, dialect, &probe, rules.timeout);
+    let looks = plan.groups.iter().map(|group| join_all(group.masters.iter().map(look)));
+    let contacts = join_all(looks).await;
+
+    let now = Instant::now();
+    let bar = match Record::default().observe(&contacts, now) {
+        Gate::Shut(standing) if rules.is_guarded() && standing != Standing::Starting => Some(standing),
+        _ => None,
+    };
+    let judge = |(group, contacts): (&config::Group, &Vec<Contact>)| {
+        let names: Vec<Rc<str>> = group.masters.iter().map(|master| master.name.as_str().into()).collect();
+        let mut admission = Admission::default();
+        admission.observe(rules.guard, contacts);
+        let vote = |(index, server): (usize, &Server)| {
+            // With every report in, only first use can still be starting, and it would succeed.
+            let standing = admission.standing(&rules, index, &names, contacts);
+            let standing = if standing.is_worth_asking() { bar.clone() } else { Some(standing) };
+            Vote {
+                server: server.clone(),
+                objection: standing.map(|standing| {
+                    format!("it {}; {}", standing.reason(now), standing.advice().unwrap_or_default())
+                }),
+            }
+        };
+        GroupSurvey {
+            name: group.name.clone(),
+            masters: group.masters.iter().enumerate().map(vote).collect(),
+            needed: quorum(group.masters.len()),
+        }
+    };
+    Ok(plan.groups.iter().zip(&contacts).map(judge).collect())
+}
+
+async fn look(server: &Server, dialect: Dialect, probe: &Probe, in_time: Duration) -> Contact {
+    let backend = Backend::new("", "master", &server.name, server.endpoint.clone(), Default::default());
+    let asked = async {
+        let mut connection = backend.connect(dialect).await?;
+        let sent = Instant::now();
+        connection.output.push(&probe.encode(&unique_id()));
+        let reply = timeout(in_time, connection.receive()).await.map_err(|_| Error::TimedOut)??;
+        Ok(Contact::from_reply(&reply, probe.clone(), sent, Instant::now()))
+    };
+    let contact = timeout(PATIENCE, asked).await.unwrap_or(Err(Error::TimedOut));
+    contact.unwrap_or_else(|error: Error| Contact::Lost(error.to_string().into()))
+}
