@@ -3,10 +3,11 @@
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use futures::future::join_all;
 use tokio::time::timeout;
 
-use super::{block_on, complain, say};
+use super::{block_on, say};
 use crate::backend::{Backend, Dialect, Error};
 use crate::config::{Config, Endpoint, Pool, RestartGuard, Source};
 use crate::lock::{GroupSurvey, Vote, survey};
@@ -17,18 +18,14 @@ const HEADINGS: [&str; 9] = ["KIND", "NAME", "ADDRESS", "VERSION", "ROUND TRIP",
 
 type Row = [String; HEADINGS.len()];
 
-pub fn run(config: &Config) -> ExitCode {
-    let checked = block_on(async {
+pub fn run(config: &Config) -> Result<ExitCode> {
+    block_on(async {
         let mut can_grant = true;
         for pool in &config.pools {
             can_grant &= check_pool(pool).await;
         }
-        Ok(can_grant)
-    });
-    match checked.inspect_err(|error| complain(error)) {
-        Ok(true) => ExitCode::SUCCESS,
-        _ => ExitCode::FAILURE,
-    }
+        Ok(if can_grant { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    })
 }
 
 /// Tells whether the pool could grant every lock.

@@ -1,5 +1,6 @@
 //! The command line: flags, and the subcommands that they select.
 
+mod check;
 mod daemon;
 mod dev;
 mod flags;
@@ -31,6 +32,7 @@ pub fn main() -> ExitCode {
 fn dispatch(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         None => serve::main(&cli.serve),
+        Some(Command::Check(flag)) => check::run(&load_config(&flag.conf_file)?),
         Some(Command::Dev(flags)) => dev::main(&flags),
         Some(Command::Run(flags)) => run::main(&flags),
     }

@@ -55,7 +55,7 @@ pub async fn contend(group: &Group, key: &Key, wish: &Wish, ticket: Option<Ticke
     let mut lead: Option<Duration> = None;
     let mut may_reconnect = true;
     loop {
-        let asked = group.gather(give_up).await?;
+        let asked = group.gather(timeout).await?;
         let mut attempt = Attempt::send(group, key, wish, ticket)?;
         let verdict = attempt.call.verdict(asked + timeout, tally::acquire).await;
         let now = Instant::now();

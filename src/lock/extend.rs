@@ -21,7 +21,7 @@ pub struct Extended {
 
 pub async fn extend(group: &Rc<Group>, key: &Key, token: Token, extension: Extension) -> Extended {
     let rules = group.context.rules.get();
-    let asked = match group.gather(Instant::now() + rules.timeout).await {
+    let asked = match group.gather(rules.timeout).await {
         Ok(asked) => asked,
         Err(no_quorum) => {
             return Extended {

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::fmt::Write;
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::time::timeout_at;
 
@@ -93,11 +93,19 @@ impl Group {
         passing.count() >= quorum(self.masters.len())
     }
 
-    /// Returns the time, once enough masters are worth asking. It waits for those that may be
-    /// about to return, so that a blip is not an error.
-    pub async fn gather(&self, deadline: Instant) -> Result<Instant, NoQuorum> {
+    fn may_regain_quorum(&self, since: Instant) -> bool {
+        let in_doubt = self.masters.iter().filter(|master| master.is_in_doubt(since)).count();
+        let is_ready = |standing: &Standing| standing.votes() || in_doubt > 0 && standing.awaits_others();
+        let ready = self.masters.iter().filter(|master| is_ready(&master.standing()));
+        in_doubt + ready.count() >= quorum(self.masters.len())
+    }
+
+    /// Returns the time, once enough masters are worth asking. Short of that, each unreachable
+    /// master gets one more chance, so that a blip is not an error.
+    pub async fn gather(&self, patience: Duration) -> Result<Instant, NoQuorum> {
+        let since = Instant::now();
+        let (mut now, deadline) = (since, since + patience);
         loop {
-            let now = Instant::now();
             if self.context.retired.is_raised() {
                 return Err(NoQuorum::locks_moved());
             }
@@ -111,7 +119,7 @@ impl Group {
             } else if self.has_quorum_of(Standing::is_worth_asking) {
                 return Ok(now);
             }
-            if now >= deadline || !self.has_quorum_of(Standing::may_soon_vote) {
+            if now >= deadline || !self.may_regain_quorum(since) {
                 let answer = |master: &Rc<Master>| match master.standing().votes() {
                     true => Answer::Done,
                     false => Answer::NoVote,
@@ -120,6 +128,7 @@ impl Group {
             }
             self.masters.iter().for_each(|master| master.hurry());
             let _ = timeout_at(deadline.into(), self.context.reviewed.notified()).await;
+            now = Instant::now();
         }
     }
 

@@ -1,7 +1,7 @@
 //! LOCKINFO and LOCKBREAK: who holds a lock, going by all of its masters.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::join_all;
 
@@ -59,7 +59,7 @@ pub async fn break_lock(group: &Group, key: &Key) -> Result<bool, NoQuorum> {
 
 async fn look(group: &Group, key: &Key) -> Result<Rc<Call>, NoQuorum> {
     let timeout = group.context.rules.get().timeout;
-    let asked = group.gather(Instant::now() + timeout).await?;
+    let asked = group.gather(timeout).await?;
     let call = group.ask(Operation::inspect(key));
     call.verdict(asked + timeout, tally::complete).await;
     if sightings(&call.answers()).count() < quorum(group.masters.len()) {

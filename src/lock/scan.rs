@@ -1,7 +1,6 @@
 //! LOCKSCAN: walks the keys of each master in turn, and lists those that are held locks.
 
 use std::rc::Rc;
-use std::time::Instant;
 
 use futures::future::join_all;
 
@@ -111,7 +110,7 @@ async fn read_page(
     list: Operation,
 ) -> Result<Option<Rc<Page>>, NoQuorum> {
     let timeout = group.context.rules.get().timeout;
-    let asked = group.gather(Instant::now() + timeout).await?;
+    let asked = group.gather(timeout).await?;
     let call = group.ask_one(master, list);
     call.verdict(asked + timeout, tally::complete).await;
     let answer = call.answers()[master].clone();
@@ -123,7 +122,7 @@ async fn read_page(
             answers[master] = answer;
             Err(group.no_quorum(&answers))
         }
-        _ => group.gather(asked).await.map(|_| None),
+        _ => group.gather(timeout).await.map(|_| None),
     }
 }
 

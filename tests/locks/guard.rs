@@ -156,7 +156,8 @@ fn the_highest_max_ttl_in_use_sets_the_wait() {
 fn unfit_masters_get_no_vote_and_the_reason_is_given() {
     let (primary, replica) = (Redis::start(), Redis::start());
     replica.replicate(&primary);
-    let clustered = Redis::builder().args(["--cluster-enabled", "yes", "--cluster-port", &testbed::Port::free().to_string()]).start();
+    let bus = testbed::Port::reserve();
+    let clustered = Redis::builder().args(["--cluster-enabled", "yes", "--cluster-port", &bus.number().to_string()]).start();
     let evicting = Redis::builder().args(["--maxmemory", "50mb", "--maxmemory-policy", "volatile-lru"]).start();
     let twice = Redis::start();
     let alias = Relay::to(&twice);

@@ -47,13 +47,12 @@ fn an_unlock_through_any_proxy_ends_renewal_quietly() {
 
 #[test]
 fn renewal_stops_at_its_limit() {
-    let (masters, proxy) = rig(3, &[PATIENT]);
+    let (_masters, proxy) = rig(3, &[PATIENT]);
     let mut holder = proxy.client();
     let grant = holder.call("LOCK a 3000 KEEPALIVE 1500").grant();
     let next = proxy.call("LOCK a 60000 WAIT 60000").grant();
     assert!(next.fence > grant.fence + 3_500_000, "it was renewed once");
     assert_eq!(holder.call("PING"), "PONG");
-    drop(masters);
 }
 
 #[test]

@@ -57,7 +57,7 @@ fn a_split_vote_is_retried_and_a_held_lock_is_not() {
 #[test]
 fn the_quorum_is_of_the_configured_masters_and_they_are_dialled_again() {
     let masters = [Redis::stopped(), Redis::stopped(), Redis::stopped(), Redis::start(), Redis::start()];
-    let proxy = start(named_locks(&masters, &["restart_guard: off"]));
+    let proxy = start(named_locks(&masters, &["timeout: 600000", "restart_guard: off"]));
     wait_for_voters(&proxy, 2);
     let reasons = ["2 of 5", "3 needed", "A is unreachable (Connection refused)", "C is unreachable"];
     proxy.call("LOCK a 60000").assert_error("NOQUORUM", &reasons);

@@ -43,14 +43,11 @@ impl Standing {
         matches!(self, Self::Votes(_) | Self::Starting)
     }
 
-    /// Whether it could come to vote at any moment, as when a connection is made.
-    pub fn may_soon_vote(&self) -> bool {
+    /// Whether it would vote as soon as the unreachable masters were back.
+    pub fn awaits_others(&self) -> bool {
         match self {
-            Self::Votes(_) | Self::Starting | Self::Unreachable(_) | Self::NeedsEveryGroup => true,
-            Self::Waiting {
-                first_use_needs, ..
-            } => first_use_needs.is_some(),
-            _ => false,
+            Self::Waiting { first_use_needs, .. } => first_use_needs.is_some(),
+            other => *other == Self::NeedsEveryGroup,
         }
     }
 

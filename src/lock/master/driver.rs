@@ -3,7 +3,7 @@
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout};
 
@@ -26,11 +26,15 @@ pub async fn drive(master: Rc<Master>) {
             error = moved => Err(error),
             ended = serve(&master, &backend, &mut backoff) => ended,
         };
+        let was_lost = matches!(master.contact(), Contact::Lost(_));
         let Err(error) = ended else {
             master.set_contact(Contact::Expected);
             continue;
         };
         backend.failed(&error);
+        if was_lost {
+            master.failed_at.set(Some(Instant::now()));
+        }
         master.set_contact(Contact::Lost(error.to_string().into()));
         let pause = backoff.next_pause();
         sleep(pause.min(SHORTEST_PAUSE)).await;

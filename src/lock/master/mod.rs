@@ -7,6 +7,7 @@ use std::cell::{Cell, Ref, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::Waker;
+use std::time::Instant;
 
 use tokio::sync::Notify;
 
@@ -36,6 +37,7 @@ pub struct Master {
     probe: RefCell<Option<Probe>>,
     driver: Cell<Option<Waker>>,
     hurry: Notify,
+    failed_at: Cell<Option<Instant>>,
 }
 
 impl Master {
@@ -51,6 +53,7 @@ impl Master {
             probe: RefCell::default(),
             driver: Cell::default(),
             hurry: Notify::new(),
+            failed_at: Cell::new(None),
         })
     }
 
@@ -86,7 +89,17 @@ impl Master {
 
     /// Cuts short the pause before it is dialled again.
     pub fn hurry(&self) {
-        self.hurry.notify_waiters();
+        self.hurry.notify_one();
+    }
+
+    /// Whether its standing could change at any moment: it is being checked, or it is unreachable
+    /// and has not been found so again since `since`.
+    pub fn is_in_doubt(&self, since: Instant) -> bool {
+        match *self.standing() {
+            Standing::Starting => true,
+            Standing::Unreachable(_) => self.failed_at.get().is_none_or(|at| at < since),
+            _ => false,
+        }
     }
 
     /// `is_awaited` keeps a release open on a master that is unreachable now, in case it returns.
