@@ -94,9 +94,17 @@ impl Group {
     }
 
     fn may_regain_quorum(&self, since: Instant) -> bool {
-        let in_doubt = self.masters.iter().filter(|master| master.is_in_doubt(since)).count();
-        let is_ready = |standing: &Standing| standing.votes() || in_doubt > 0 && standing.awaits_others();
-        let ready = self.masters.iter().filter(|master| is_ready(&master.standing()));
+        let in_doubt = self
+            .masters
+            .iter()
+            .filter(|master| master.is_in_doubt(since))
+            .count();
+        let is_ready =
+            |standing: &Standing| standing.votes() || in_doubt > 0 && standing.awaits_others();
+        let ready = self
+            .masters
+            .iter()
+            .filter(|master| is_ready(&master.standing()));
         in_doubt + ready.count() >= quorum(self.masters.len())
     }
 

@@ -32,34 +32,58 @@ pub struct Vote {
 pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static str> {
     let (plan, rules) = (Plan::of(pool)?, Rules::of(&pool.locks));
     let probe = Probe {
-        mode: if rules.is_guarded() { Mode::Look } else { Mode::Plain },
+        mode: if rules.is_guarded() {
+            Mode::Look
+        } else {
+            Mode::Plain
+        },
         longest_wait: rules.guard_wait(),
         prefix: plan.prefix.clone(),
         placement: plan.placement.clone(),
         ..Probe::default()
     };
-    let dialect = Dialect { db: plan.db, ..Dialect::default() };
+    let dialect = Dialect {
+        db: plan.db,
+        ..Dialect::default()
+    };
     let look = |server| look(server, dialect, &probe, rules.timeout);
-    let looks = plan.groups.iter().map(|group| join_all(group.masters.iter().map(look)));
+    let looks = plan
+        .groups
+        .iter()
+        .map(|group| join_all(group.masters.iter().map(look)));
     let contacts = join_all(looks).await;
 
     let now = Instant::now();
     let bar = match Record::default().observe(&contacts, now) {
-        Gate::Shut(standing) if rules.is_guarded() && standing != Standing::Starting => Some(standing),
+        Gate::Shut(standing) if rules.is_guarded() && standing != Standing::Starting => {
+            Some(standing)
+        }
         _ => None,
     };
     let judge = |(group, contacts): (&config::Group, &Vec<Contact>)| {
-        let names: Vec<Rc<str>> = group.masters.iter().map(|master| master.name.as_str().into()).collect();
+        let names: Vec<Rc<str>> = group
+            .masters
+            .iter()
+            .map(|master| master.name.as_str().into())
+            .collect();
         let mut admission = Admission::default();
         admission.observe(rules.guard, contacts);
         let vote = |(index, server): (usize, &Server)| {
             // With every report in, only first use can still be starting, and it would succeed.
             let standing = admission.standing(&rules, index, &names, contacts);
-            let standing = if standing.is_worth_asking() { bar.clone() } else { Some(standing) };
+            let standing = if standing.is_worth_asking() {
+                bar.clone()
+            } else {
+                Some(standing)
+            };
             Vote {
                 server: server.clone(),
                 objection: standing.map(|standing| {
-                    format!("it {}; {}", standing.reason(now), standing.advice().unwrap_or_default())
+                    format!(
+                        "it {}; {}",
+                        standing.reason(now),
+                        standing.advice().unwrap_or_default()
+                    )
                 }),
             }
         };
@@ -73,14 +97,29 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
 }
 
 async fn look(server: &Server, dialect: Dialect, probe: &Probe, in_time: Duration) -> Contact {
-    let backend = Backend::new("", "master", &server.name, server.endpoint.clone(), Default::default());
+    let backend = Backend::new(
+        "",
+        "master",
+        &server.name,
+        server.endpoint.clone(),
+        Default::default(),
+    );
     let asked = async {
         let mut connection = backend.connect(dialect).await?;
         let sent = Instant::now();
         connection.output.push(&probe.encode(&unique_id()));
-        let reply = timeout(in_time, connection.receive()).await.map_err(|_| Error::TimedOut)??;
-        Ok(Contact::from_reply(&reply, probe.clone(), sent, Instant::now()))
+        let reply = timeout(in_time, connection.receive())
+            .await
+            .map_err(|_| Error::TimedOut)??;
+        Ok(Contact::from_reply(
+            &reply,
+            probe.clone(),
+            sent,
+            Instant::now(),
+        ))
     };
-    let contact = timeout(PATIENCE, asked).await.unwrap_or(Err(Error::TimedOut));
+    let contact = timeout(PATIENCE, asked)
+        .await
+        .unwrap_or(Err(Error::TimedOut));
     contact.unwrap_or_else(|error: Error| Contact::Lost(error.to_string().into()))
 }

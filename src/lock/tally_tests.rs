@@ -16,22 +16,34 @@ fn seeded() -> ProptestConfig {
 }
 
 fn held(holder: u64) -> Answer {
-    Answer::Held { holder, ttl: None, is_foreign: false }
+    Answer::Held {
+        holder,
+        ttl: None,
+        is_foreign: false,
+    }
 }
 
 fn extended(ms: u64) -> Answer {
-    Answer::Extended { ttl: Duration::from_millis(ms), owner: [].into() }
+    Answer::Extended {
+        ttl: Duration::from_millis(ms),
+        owner: [].into(),
+    }
 }
 
 /// Each master's answer, and the order in which they arrive.
 fn arrivals(votes: impl Strategy<Value = Answer>) -> impl Strategy<Value = Vec<(usize, Answer)>> {
     let lost = Answer::Unknown("lost".into());
     let answer = prop_oneof![5 => votes, 1 => Just(Answer::NoVote), 1 => Just(lost)];
-    vec(answer, 1..=7).prop_map(|all| all.into_iter().enumerate().collect::<Vec<_>>()).prop_shuffle()
+    vec(answer, 1..=7)
+        .prop_map(|all| all.into_iter().enumerate().collect::<Vec<_>>())
+        .prop_shuffle()
 }
 
 /// The first verdict, the answers that it was reached on, and all of the answers.
-fn play<T>(arrivals: &[(usize, Answer)], tally: fn(&[Answer]) -> Option<T>) -> (T, Vec<Answer>, Vec<Answer>) {
+fn play<T>(
+    arrivals: &[(usize, Answer)],
+    tally: fn(&[Answer]) -> Option<T>,
+) -> (T, Vec<Answer>, Vec<Answer>) {
     let mut answers = vec![Answer::Pending; arrivals.len()];
     let mut first = None;
     assert!(tally(&answers).is_none());
@@ -39,7 +51,10 @@ fn play<T>(arrivals: &[(usize, Answer)], tally: fn(&[Answer]) -> Option<T>) -> (
         answers[*master] = answer.clone();
         if first.is_none() {
             first = tally(&answers).map(|verdict| (verdict, answers.clone()));
-            assert!(first.is_none() || heard * 2 >= arrivals.len(), "a call would sleep through this");
+            assert!(
+                first.is_none() || heard * 2 >= arrivals.len(),
+                "a call would sleep through this"
+            );
         }
     }
     let (verdict, then) = first.expect("every master has answered");
@@ -133,5 +148,8 @@ fn a_frozen_master_delays_no_verdict() {
     assert_eq!(verdict([1, 1, 1, 1].map(held)), Some(Acquire::Busy));
     assert_eq!(verdict([1, 1, 2, 2].map(held)), Some(Acquire::Split));
     let low = Answer::LowFence { mark: 9 };
-    assert_eq!(verdict([Answer::Done, Answer::Done, low, held(1)]), Some(Acquire::LowFence));
+    assert_eq!(
+        verdict([Answer::Done, Answer::Done, low, held(1)]),
+        Some(Acquire::LowFence)
+    );
 }

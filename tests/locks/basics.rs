@@ -28,7 +28,13 @@ fn only_the_holders_token_works_and_it_works_anywhere() {
     let (masters, proxy) = rig(3, &[PATIENT]);
     let grant = proxy.call("LOCK a 60000").grant();
     let other = proxy.call("LOCK b 60000").grant();
-    for token in [&other.token, "", "nonsense", &grant.token[..39], &grant.token.to_uppercase()] {
+    for token in [
+        &other.token,
+        "",
+        "nonsense",
+        &grant.token[..39],
+        &grant.token.to_uppercase(),
+    ] {
         let mut client = proxy.client();
         assert_eq!(client.call_args(&["UNLOCK", "a", token]), 0);
         assert_eq!(client.call_args(&["EXTEND", "a", token, "1000"]), 0);
@@ -57,7 +63,11 @@ fn extend_adds_or_resets_but_never_shortens_or_passes_max_ttl() {
     assert!((150_000..198_000).contains(&left("100000")));
     assert!((150_000..198_000).contains(&left("1 reset")));
     assert!((900_000..990_000).contains(&left("9223372036854775807")));
-    assert!(masters.iter().all(|master| master.call("PTTL lock:a").int() <= 1_000_000));
+    assert!(
+        masters
+            .iter()
+            .all(|master| master.call("PTTL lock:a").int() <= 1_000_000)
+    );
 }
 
 #[test]
@@ -77,7 +87,10 @@ fn a_malformed_command_says_what_is_wrong_and_changes_nothing() {
     let (long_name, long_owner) = ("n".repeat(1025), "o".repeat(257));
     let mut client = proxy.client();
     for (command, parts) in [
-        ("LOCK".to_owned(), &["name is missing", "LOCK name ttl [WAIT ms]"][..]),
+        (
+            "LOCK".to_owned(),
+            &["name is missing", "LOCK name ttl [WAIT ms]"][..],
+        ),
         ("LOCK a".to_owned(), &["ttl is missing"]),
         ("LOCK a 0".to_owned(), &["ttl", "at least 1"]),
         ("LOCK a -5".to_owned(), &["'-5'"]),
@@ -104,7 +117,9 @@ fn a_malformed_command_says_what_is_wrong_and_changes_nothing() {
         reply.assert_error("ERR", parts);
         assert!(!reply.contains(&token));
     }
-    client.call_args(&["LOCK", "", "1000"]).assert_error("ERR", &["1 to 1024"]);
+    client
+        .call_args(&["LOCK", "", "1000"])
+        .assert_error("ERR", &["1 to 1024"]);
     assert!(!has_lock(&masters[0], "a"));
     assert_eq!(client.call(format!("UNLOCK held {token}")), 1);
 }
@@ -114,13 +129,30 @@ fn names_and_owners_are_only_text() {
     let (masters, proxy) = rig(3, &[PATIENT, "prefix: ''"]);
     let mut client = proxy.client();
     let owner = b"\r\n|'\"]] \xff\0";
-    for name in [&b"\r\n+OK\r\n\0\xff"[..], b"') redis.call('FLUSHALL", &[b'n'; 1024]] {
-        let grant = client.call_args(&[b"LOCK", name, b"60000", b"OWNER", owner]).grant();
-        assert_eq!(client.call_args(&[b"LOCKINFO", name]).field("owner").bytes(), owner);
+    for name in [
+        &b"\r\n+OK\r\n\0\xff"[..],
+        b"') redis.call('FLUSHALL",
+        &[b'n'; 1024],
+    ] {
+        let grant = client
+            .call_args(&[b"LOCK", name, b"60000", b"OWNER", owner])
+            .grant();
+        assert_eq!(
+            client
+                .call_args(&[b"LOCKINFO", name])
+                .field("owner")
+                .bytes(),
+            owner
+        );
         assert_eq!(masters[0].call_args(&[b"EXISTS", name]), 1);
-        assert_eq!(client.call_args(&[b"UNLOCK", name, grant.token.as_bytes()]), 1);
+        assert_eq!(
+            client.call_args(&[b"UNLOCK", name, grant.token.as_bytes()]),
+            1
+        );
     }
-    client.call("LOCK redlock-proxy:v1:state 1000").assert_error("ERR", &["redlock-proxy:"]);
+    client
+        .call("LOCK redlock-proxy:v1:state 1000")
+        .assert_error("ERR", &["redlock-proxy:"]);
 }
 
 #[test]
@@ -128,7 +160,11 @@ fn resp3_gets_the_same_grant_and_its_own_nil() {
     let (_masters, proxy) = rig(1, &[PATIENT]);
     let mut client = proxy.client();
     assert_eq!(client.call("HELLO 3").field("proto").int(), 3);
-    assert!(client.call_raw("LOCK a 60000").starts_with(b"*4\r\n$40\r\n"));
+    assert!(
+        client
+            .call_raw("LOCK a 60000")
+            .starts_with(b"*4\r\n$40\r\n")
+    );
     assert_eq!(client.call_raw("LOCK a 60000"), b"_\r\n");
     assert!(client.call_raw("LOCKINFO a").starts_with(b"%5\r\n"));
 }
@@ -138,15 +174,23 @@ fn finished_locks_leave_nothing_that_grows() {
     let (masters, proxy) = rig(3, &[PATIENT]);
     let mut client = proxy.client();
     for round in 0..6 {
-        let names: Vec<_> = (0..2000).map(|number| format!("{round}-{number}")).collect();
-        let locks: Vec<_> = names.iter().map(|name| format!("LOCK {name} 60000")).collect();
+        let names: Vec<_> = (0..2000)
+            .map(|number| format!("{round}-{number}"))
+            .collect();
+        let locks: Vec<_> = names
+            .iter()
+            .map(|name| format!("LOCK {name} 60000"))
+            .collect();
         let grants = client.pipeline(&locks);
-        let unlock = |(name, grant): (_, testbed::Value)| format!("UNLOCK {name} {}", grant.grant().token);
+        let unlock =
+            |(name, grant): (_, testbed::Value)| format!("UNLOCK {name} {}", grant.grant().token);
         let unlocks: Vec<_> = names.iter().zip(grants).map(unlock).collect();
         assert!(client.pipeline(&unlocks).iter().all(|reply| *reply == 1));
     }
     // The state, the placement record and the record of waits.
-    wait_until("only the proxy's keys", || masters.iter().all(|master| master.call("DBSIZE") == 3));
+    wait_until("only the proxy's keys", || {
+        masters.iter().all(|master| master.call("DBSIZE") == 3)
+    });
     assert!(masters[0].call("HLEN redlock-proxy:v1:state").int() < 4096 + 10);
 }
 
@@ -159,10 +203,21 @@ fn an_even_number_of_masters_draws_a_warning() {
 #[test]
 fn the_documented_acl_is_enough() {
     let page = include_str!("../../docs/safety.md");
-    let line = page.lines().find_map(|line| line.trim().strip_prefix("ACL SETUSER locker on >secret "));
-    let masters = Redis::builder().password("admin").user("locker", "secret", line.unwrap()).start_many(3);
-    let proxy = proxy_on(&masters, &[PATIENT, "auth: {user: locker, password: secret}"]);
-    let other = proxy_on(&masters, &[PATIENT, "auth: {user: locker, password: secret}"]);
+    let line = page
+        .lines()
+        .find_map(|line| line.trim().strip_prefix("ACL SETUSER locker on >secret "));
+    let masters = Redis::builder()
+        .password("admin")
+        .user("locker", "secret", line.unwrap())
+        .start_many(3);
+    let proxy = proxy_on(
+        &masters,
+        &[PATIENT, "auth: {user: locker, password: secret}"],
+    );
+    let other = proxy_on(
+        &masters,
+        &[PATIENT, "auth: {user: locker, password: secret}"],
+    );
 
     let mut holder = proxy.client();
     let grant = holder.call("LOCK a 60000 KEEPALIVE 0").grant();
@@ -176,6 +231,11 @@ fn the_documented_acl_is_enough() {
     next.read().grant();
     assert_eq!(proxy.call("LOCKBREAK a"), 1);
     for master in &masters {
-        assert_eq!(master.call("ACL LOG").items().len(), 0, "{:?}", master.call("ACL LOG"));
+        assert_eq!(
+            master.call("ACL LOG").items().len(),
+            0,
+            "{:?}",
+            master.call("ACL LOG")
+        );
     }
 }

@@ -11,7 +11,10 @@ fn count_under_a_lock(lock: &str, rounds: usize) {
     const CLIENTS: usize = 32;
     let (masters, shards) = (Redis::start_many(5), Redis::start_many(2));
     let pool = servers(&shards) + &named_locks(&masters, &[PATIENT]);
-    let proxies = [start(&pool), proxy!().pool(&pool).args(["--threads", "2"]).start()];
+    let proxies = [
+        start(&pool),
+        proxy!().pool(&pool).args(["--threads", "2"]).start(),
+    ];
     assert_eq!(proxies[0].call("SET counter 0"), "OK");
     let work = |mut client: Client| {
         for _ in 0..rounds {
@@ -34,9 +37,17 @@ fn count_under_a_lock(lock: &str, rounds: usize) {
             scope.spawn(|| work(client));
         }
     });
-    assert_eq!(proxies[1].call("GET counter"), (CLIENTS * rounds).to_string());
+    assert_eq!(
+        proxies[1].call("GET counter"),
+        (CLIENTS * rounds).to_string()
+    );
     let fence = |text: &Value| text.text().parse::<u64>().unwrap();
-    let fences: Vec<_> = proxies[1].call("LRANGE fences 0 -1").items().iter().map(fence).collect();
+    let fences: Vec<_> = proxies[1]
+        .call("LRANGE fences 0 -1")
+        .items()
+        .iter()
+        .map(fence)
+        .collect();
     assert_eq!(fences.len(), CLIENTS * rounds);
     assert!(fences.is_sorted_by(|earlier, later| earlier < later));
 }

@@ -85,7 +85,10 @@ fn a_rolling_restart_does_not_wear_a_lock_away() {
             has_lock(master, "a")
         });
     }
-    assert_eq!(*proxy.call("LOCKINFO a").field("fence"), grant.fence.to_string());
+    assert_eq!(
+        *proxy.call("LOCKINFO a").field("fence"),
+        grant.fence.to_string()
+    );
     wait_for_metric(&proxy, "redlock_lock_heals_total", 5);
 }
 
@@ -107,7 +110,11 @@ fn first_use_waits_for_the_last_master_and_names_it() {
     let masters: Vec<_> = (0..3).map(|_| Redis::stopped()).collect();
     let proxy = start(named_locks(&masters, &["max_ttl: 600000"]));
     masters[..2].iter().for_each(Redis::restart);
-    wait_until("the reason", || proxy.call("LOCK a 60000").contains("first use is held up by unreachable C)"));
+    wait_until("the reason", || {
+        proxy
+            .call("LOCK a 60000")
+            .contains("first use is held up by unreachable C)")
+    });
     masters[2].restart();
     wait_for_voters(&proxy, 3);
 }
@@ -119,14 +126,19 @@ fn a_running_proxy_keeps_a_wiped_group_from_looking_new() {
     running.wait_for_log_count("has no vote: it is waiting", 3);
     running.kill();
     let newcomer = start(named_locks(&masters, &[PATIENT]));
-    newcomer.call("LOCK a 60000").assert_error("NOQUORUM", &["is waiting"]);
+    newcomer
+        .call("LOCK a 60000")
+        .assert_error("NOQUORUM", &["is waiting"]);
 }
 
 #[test]
 fn strict_waits_for_new_masters_too() {
     let masters = Redis::start_many(3);
     let started = Instant::now();
-    let proxy = start(named_locks(&masters, &[PATIENT, SHORT, "restart_guard: strict"]));
+    let proxy = start(named_locks(
+        &masters,
+        &[PATIENT, SHORT, "restart_guard: strict"],
+    ));
     decided(&proxy, "LOCK a 1500").grant();
     assert!(started.elapsed() > Duration::from_millis(1515));
 }
@@ -147,7 +159,10 @@ fn the_highest_max_ttl_in_use_sets_the_wait() {
     masters[..2].iter().for_each(Redis::restart);
     wait_until("a wait of ten minutes", || {
         let reply = hasty.call("LOCK a 1500");
-        let wait = reply.is_error().then(|| reply.error().split("A is waiting ").nth(1)).flatten();
+        let wait = reply
+            .is_error()
+            .then(|| reply.error().split("A is waiting ").nth(1))
+            .flatten();
         wait.is_some_and(|wait| wait.split(' ').next().unwrap().parse::<u64>().unwrap() > 500_000)
     });
 }
@@ -157,11 +172,26 @@ fn unfit_masters_get_no_vote_and_the_reason_is_given() {
     let (primary, replica) = (Redis::start(), Redis::start());
     replica.replicate(&primary);
     let bus = testbed::Port::reserve();
-    let clustered = Redis::builder().args(["--cluster-enabled", "yes", "--cluster-port", &bus.number().to_string()]).start();
-    let evicting = Redis::builder().args(["--maxmemory", "50mb", "--maxmemory-policy", "volatile-lru"]).start();
+    let clustered = Redis::builder()
+        .args([
+            "--cluster-enabled",
+            "yes",
+            "--cluster-port",
+            &bus.number().to_string(),
+        ])
+        .start();
+    let evicting = Redis::builder()
+        .args(["--maxmemory", "50mb", "--maxmemory-policy", "volatile-lru"])
+        .start();
     let twice = Redis::start();
     let alias = Relay::to(&twice);
-    let masters = [replica.addr(), clustered.addr(), evicting.addr(), twice.addr(), alias.addr()];
+    let masters = [
+        replica.addr(),
+        clustered.addr(),
+        evicting.addr(),
+        twice.addr(),
+        alias.addr(),
+    ];
     let proxy = start(named_locks(&masters, &[PATIENT]));
     let reasons = [
         "A is a replica",
@@ -178,9 +208,13 @@ fn unfit_masters_get_no_vote_and_the_reason_is_given() {
 
 #[test]
 fn eviction_can_be_allowed_and_a_single_master_only_draws_a_warning() {
-    let evicting = || Redis::builder().args(["--maxmemory", "50mb", "--maxmemory-policy", "allkeys-lru"]);
+    let evicting =
+        || Redis::builder().args(["--maxmemory", "50mb", "--maxmemory-policy", "allkeys-lru"]);
     let (three, one) = (evicting().start_many(3), evicting().start_many(1));
-    for proxy in [proxy_on(&three, &[PATIENT, "allow_eviction: true"]), proxy_on(&one, &[PATIENT])] {
+    for proxy in [
+        proxy_on(&three, &[PATIENT, "allow_eviction: true"]),
+        proxy_on(&one, &[PATIENT]),
+    ] {
         proxy.call("LOCK a 60000").grant();
         proxy.wait_for_log("can evict a lock");
     }

@@ -9,14 +9,18 @@ use crate::rig::*;
 fn deliver(relay: &Relay, master: &Redis) {
     master.call("CONFIG RESETSTAT");
     relay.release(Requests);
-    wait_until("the held batch to run", || master.info("cmdstat_mget").is_some());
+    wait_until("the held batch to run", || {
+        master.info("cmdstat_mget").is_some()
+    });
 }
 
 #[test]
 fn a_late_clean_up_does_not_delete_a_later_attempts_key() {
     let masters = Redis::start_many(3);
     let (relays, proxy) = relayed(&masters, &[PATIENT, "retry_count: 0"]);
-    masters[1..].iter().for_each(|master| drop(master.call("SET lock:a other")));
+    masters[1..]
+        .iter()
+        .for_each(|master| drop(master.call("SET lock:a other")));
     relays[1..].iter().for_each(|relay| relay.hold(Replies));
     let mut client = proxy.client();
     client.send("LOCK a 60000");
@@ -32,7 +36,12 @@ fn a_late_clean_up_does_not_delete_a_later_attempts_key() {
     masters[1].call("DEL lock:a");
     let grant = eventually_granted(&proxy, "LOCK a 60000");
     deliver(&relays[0], &masters[0]);
-    assert!(masters[0].call("GET lock:a").text().starts_with(&grant.token));
+    assert!(
+        masters[0]
+            .call("GET lock:a")
+            .text()
+            .starts_with(&grant.token)
+    );
 }
 
 #[test]
@@ -42,7 +51,9 @@ fn the_clean_up_is_written_to_a_silent_master_and_needs_no_cached_script() {
     eventually_granted(&proxy, "LOCK warm-up 60000");
     wait_for_keys(&masters, "warm-up", 3);
     relays[..2].iter().for_each(|relay| relay.hold(Requests));
-    proxy.call("LOCK stranded 60000").assert_error("NOQUORUM", &[]);
+    proxy
+        .call("LOCK stranded 60000")
+        .assert_error("NOQUORUM", &[]);
     for relay in &relays[..2] {
         relay.wait_until_holding(Requests, "Runs a batch of lock operations");
     }
@@ -62,7 +73,9 @@ fn fences_rise_across_quorums_that_share_one_master() {
     // A failed attempt leaves its mark on a minority.
     assert!(other.call("LOCK a 60000").is_nil());
     flush_masters(&other);
-    masters.iter().for_each(|master| drop(master.call("PEXPIRE lock:a 1")));
+    masters
+        .iter()
+        .for_each(|master| drop(master.call("PEXPIRE lock:a 1")));
     wait_for_keys(&masters, "a", 0);
     let second = lock_only_on(&masters, &[2, 3, 4], &other, "LOCK a 60000");
     assert_eq!(unlock(&other, "a", &second), 1);
@@ -103,7 +116,12 @@ fn a_release_that_overtakes_its_acquire_leaves_no_key() {
 }
 
 /// Extends a lock that the third master lacks, and stops just before that master is healed.
-fn pause_before_healing(relays: &[Relay], masters: &[Redis], proxy: &testbed::Proxy, grant: &testbed::Grant) {
+fn pause_before_healing(
+    relays: &[Relay],
+    masters: &[Redis],
+    proxy: &testbed::Proxy,
+    grant: &testbed::Grant,
+) {
     masters[2].call("CONFIG RESETSTAT");
     relays[2].hold(Replies);
     assert!(extend(proxy, "healed", grant, 1000).int() > 0);

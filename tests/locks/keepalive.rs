@@ -66,7 +66,9 @@ fn a_lock_that_is_lost_or_broken_closes_its_connection() {
     let mut holder = proxy.client();
     holder.call(KEPT).grant();
     flush_masters(&proxy);
-    masters.iter().for_each(|master| drop(master.call("SET lock:a usurper")));
+    masters
+        .iter()
+        .for_each(|master| drop(master.call("SET lock:a usurper")));
     assert!(holder.is_closed());
     wait_for_metric(&proxy, "redlock_lock_renewals_lost_total", 2);
 }

@@ -42,11 +42,16 @@ fn a_split_vote_is_retried_and_a_held_lock_is_not() {
         assert!(proxy.call(format!("LOCK {name} 60000")).is_nil());
         // Each refusal for a held key reads its PTTL, and so does each probe.
         let calls = |master: &Redis, command| {
-            let stats = master.info(&format!("cmdstat_{command}")).unwrap_or("calls=0,".into());
+            let stats = master
+                .info(&format!("cmdstat_{command}"))
+                .unwrap_or("calls=0,".into());
             stats[6..stats.find(',').unwrap()].parse::<usize>().unwrap()
         };
         proxy.freeze();
-        let refusals = masters.iter().map(|master| calls(master, "pttl") - calls(master, "time")).sum::<usize>();
+        let refusals = masters
+            .iter()
+            .map(|master| calls(master, "pttl") - calls(master, "time"))
+            .sum::<usize>();
         proxy.thaw();
         refusals
     };
@@ -56,18 +61,37 @@ fn a_split_vote_is_retried_and_a_held_lock_is_not() {
 
 #[test]
 fn the_quorum_is_of_the_configured_masters_and_they_are_dialled_again() {
-    let masters = [Redis::stopped(), Redis::stopped(), Redis::stopped(), Redis::start(), Redis::start()];
-    let proxy = start(named_locks(&masters, &["timeout: 600000", "restart_guard: off"]));
+    let masters = [
+        Redis::stopped(),
+        Redis::stopped(),
+        Redis::stopped(),
+        Redis::start(),
+        Redis::start(),
+    ];
+    let proxy = start(named_locks(
+        &masters,
+        &["timeout: 600000", "restart_guard: off"],
+    ));
     wait_for_voters(&proxy, 2);
-    let reasons = ["2 of 5", "3 needed", "A is unreachable (Connection refused)", "C is unreachable"];
-    proxy.call("LOCK a 60000").assert_error("NOQUORUM", &reasons);
+    let reasons = [
+        "2 of 5",
+        "3 needed",
+        "A is unreachable (Connection refused)",
+        "C is unreachable",
+    ];
+    proxy
+        .call("LOCK a 60000")
+        .assert_error("NOQUORUM", &reasons);
     assert!(!has_lock(&masters[4], "a"));
     masters[0].restart();
     let grant = decided(&proxy, "LOCK a 60000").grant();
 
     masters[0].kill();
     extend(&proxy, "a", &grant, 1000).assert_error("NOQUORUM", &[]);
-    assert!(has_lock(&masters[4], "a"), "a failed extension releases nothing");
+    assert!(
+        has_lock(&masters[4], "a"),
+        "a failed extension releases nothing"
+    );
     unlock(&proxy, "a", &grant).assert_error("NOQUORUM", &[]);
 }
 
@@ -82,7 +106,9 @@ fn an_attempt_on_frozen_masters_leaves_no_key_when_they_thaw() {
             }
             master.freeze();
         }
-        proxy.call("LOCK a 60000").assert_error("NOQUORUM", &["A ", "B ", "C "]);
+        proxy
+            .call("LOCK a 60000")
+            .assert_error("NOQUORUM", &["A ", "B ", "C "]);
         masters[..3].iter().for_each(Redis::thaw);
         decided(&proxy, "LOCKINFO other");
         wait_for_keys(&masters, "a", 0);
@@ -94,7 +120,9 @@ fn an_attempt_on_frozen_masters_leaves_no_key_when_they_thaw() {
 fn votes_that_come_too_late_are_never_a_grant() {
     let (masters, proxy) = rig(5, &[PATIENT]);
     masters[..3].iter().for_each(Redis::freeze);
-    proxy.call("LOCK a 1000").assert_error("NOQUORUM", &["did not answer in time"]);
+    proxy
+        .call("LOCK a 1000")
+        .assert_error("NOQUORUM", &["did not answer in time"]);
 
     // The votes arrive while the proxy itself stands still, until the keys have expired.
     let mut client = proxy.client();
@@ -110,7 +138,11 @@ fn votes_that_come_too_late_are_never_a_grant() {
 #[test]
 fn an_emptied_script_cache_goes_unnoticed() {
     let (masters, proxy) = rig(5, &[PATIENT]);
-    let flush = || masters.iter().for_each(|master| assert_eq!(master.call("SCRIPT FLUSH"), "OK"));
+    let flush = || {
+        masters
+            .iter()
+            .for_each(|master| assert_eq!(master.call("SCRIPT FLUSH"), "OK"))
+    };
     let grant = proxy.call("LOCK a 30000").grant();
     flush();
     assert!(extend(&proxy, "a", &grant, 20000).int() > 30_000);
@@ -124,10 +156,17 @@ fn an_emptied_script_cache_goes_unnoticed() {
 fn full_masters_grant_nothing_but_still_extend_and_release() {
     let (masters, proxy) = rig(3, &[PATIENT]);
     let mut holder = proxy.client();
-    let (plain, kept) = (holder.call("LOCK a 60000").grant(), holder.call("LOCK b 60000 KEEPALIVE 0").grant());
+    let (plain, kept) = (
+        holder.call("LOCK a 60000").grant(),
+        holder.call("LOCK b 60000 KEEPALIVE 0").grant(),
+    );
     flush_masters(&proxy);
-    masters.iter().for_each(|master| assert_eq!(master.call("CONFIG SET maxmemory 1"), "OK"));
-    proxy.call("LOCK c 60000").assert_error("NOQUORUM", &["OOM"]);
+    masters
+        .iter()
+        .for_each(|master| assert_eq!(master.call("CONFIG SET maxmemory 1"), "OK"));
+    proxy
+        .call("LOCK c 60000")
+        .assert_error("NOQUORUM", &["OOM"]);
     assert!(extend(&proxy, "a", &plain, 1000).int() > 0);
     assert_eq!(unlock(&proxy, "a", &plain), 1);
     assert_eq!(unlock(&proxy, "b", &kept), 1);

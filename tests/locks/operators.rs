@@ -21,17 +21,33 @@ fn scan_all(proxy: &Proxy, options: &str) -> Vec<String> {
 fn lockinfo_shows_the_holder_but_never_a_token() {
     let (masters, proxy) = rig(5, &[PATIENT]);
     assert!(proxy.call("LOCKINFO a").is_nil());
-    let grant = lock_only_on(&masters, &[0, 1, 2, 3], &proxy, "LOCK a 60000 OWNER billing");
+    let grant = lock_only_on(
+        &masters,
+        &[0, 1, 2, 3],
+        &proxy,
+        "LOCK a 60000 OWNER billing",
+    );
     let info = proxy.call("LOCKINFO a");
     let (fence, ttl) = (grant.fence.to_string(), info.field("ttl").text());
-    assert_eq!(info, ["owner", "billing", "fence", &fence, "ttl", ttl, "masters", "4", "waiters", "0"]);
+    assert_eq!(
+        info,
+        [
+            "owner", "billing", "fence", &fence, "ttl", ttl, "masters", "4", "waiters", "0"
+        ]
+    );
     assert!((30_000..=60_000).contains(&ttl.parse().unwrap()));
 
     let mut client = proxy.client();
     client.call("LOCK by-address 60000").grant();
     client.call("CLIENT SETNAME worker-7");
     client.call("LOCK by-name 60000").grant();
-    assert!(proxy.call("LOCKINFO by-address").field("owner").text().starts_with("127.0.0.1:"));
+    assert!(
+        proxy
+            .call("LOCKINFO by-address")
+            .field("owner")
+            .text()
+            .starts_with("127.0.0.1:")
+    );
     assert_eq!(*proxy.call("LOCKINFO by-name").field("owner"), "worker-7");
 }
 
@@ -42,7 +58,21 @@ fn a_foreign_key_counts_as_held_and_only_lockbreak_removes_it() {
         masters.iter().for_each(|master| drop(master.call(create)));
         assert!(proxy.call("LOCK a 60000").is_nil());
         let info = proxy.call("LOCKINFO a");
-        assert_eq!(info, ["owner", "(foreign)", "fence", "0", "ttl", "-1", "masters", "3", "waiters", "0"]);
+        assert_eq!(
+            info,
+            [
+                "owner",
+                "(foreign)",
+                "fence",
+                "0",
+                "ttl",
+                "-1",
+                "masters",
+                "3",
+                "waiters",
+                "0"
+            ]
+        );
         assert_eq!(proxy.call("UNLOCK a their-secret"), 0);
         assert_eq!(proxy.call("LOCKBREAK a"), 1);
         wait_for_keys(&masters, "a", 0);
@@ -54,7 +84,9 @@ fn lockbreak_is_off_unless_allowed_and_wakes_the_next_waiter() {
     let (masters, proxy) = rig(3, &[PATIENT]);
     let careful = start(named_locks(&masters, &[PATIENT]));
     let grant = proxy.call("LOCK a 60000").grant();
-    careful.call("LOCKBREAK a").assert_error("ERR", &["allow_commands"]);
+    careful
+        .call("LOCKBREAK a")
+        .assert_error("ERR", &["allow_commands"]);
     let mut next = waiter(&careful, "LOCK a 60000 WAIT 600000", 1);
     assert_eq!(proxy.call("LOCKBREAK a"), 1);
     assert!(next.read().grant().fence > grant.fence);
@@ -67,7 +99,9 @@ fn lockscan_lists_each_held_lock_once() {
     let (masters, proxy) = rig(5, &[PATIENT, "prefix: 'l*[:'"]);
     let mut names: Vec<_> = (0..100).map(|number| format!("job-{number}")).collect();
     names.sort();
-    names.iter().for_each(|name| drop(proxy.call(format!("LOCK {name} 60000")).grant()));
+    names
+        .iter()
+        .for_each(|name| drop(proxy.call(format!("LOCK {name} 60000")).grant()));
     flush_masters(&proxy);
     masters[0].call("DEL l*[:job-1 l*[:job-2");
     masters[1].call("DEL l*[:job-1");

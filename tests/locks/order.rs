@@ -6,7 +6,8 @@ use crate::rig::*;
 
 fn with_a_shard(more: &str) -> (Vec<Redis>, Redis, Proxy) {
     let (masters, shard) = (Redis::start_many(3), Redis::start());
-    let proxy = start(servers([&shard]) + more + &named_locks(&masters, &[PATIENT, "max_ttl: 600000"]));
+    let proxy =
+        start(servers([&shard]) + more + &named_locks(&masters, &[PATIENT, "max_ttl: 600000"]));
     wait_for_voters(&proxy, 3);
     (masters, shard, proxy)
 }
@@ -31,7 +32,11 @@ fn an_unlock_starts_only_once_the_data_before_it_is_answered() {
     let mut client = proxy.client();
     let token = client.call("LOCK a 60000").grant().token;
     shard.freeze();
-    client.send_all(&["SET k v".to_owned(), format!("UNLOCK a {token}"), "LOCK a 60000".to_owned()]);
+    client.send_all(&[
+        "SET k v".to_owned(),
+        format!("UNLOCK a {token}"),
+        "LOCK a 60000".to_owned(),
+    ]);
     assert!(client.no_reply_yet());
     assert!(proxy.call("LOCK a 60000").is_nil());
     shard.thaw();
@@ -71,7 +76,10 @@ fn callers_who_share_a_connection_do_not_deadlock_behind_a_waiting_lock() {
         format!("EXTEND a {} 1000", first.token),
         format!("UNLOCK a {}", first.token),
     ]);
-    assert!(first.fence < replies[0].grant().fence && replies[0].grant().fence < replies[1].grant().fence);
+    assert!(
+        first.fence < replies[0].grant().fence
+            && replies[0].grant().fence < replies[1].grant().fence
+    );
     assert!(replies[2].int() > 0);
     assert_eq!(replies[3], 1);
 }

@@ -26,7 +26,10 @@ fn another_master_list_grants_nothing_until_the_old_record_lapses() {
 fn each_prefix_has_a_record_of_its_own() {
     let masters = Redis::start_many(3);
     let _three = proxy_on(&masters, &[PATIENT]);
-    let one = proxy_on(&masters[..1], &[PATIENT, "prefix: 'other:'", "restart_guard: auto"]);
+    let one = proxy_on(
+        &masters[..1],
+        &[PATIENT, "prefix: 'other:'", "restart_guard: auto"],
+    );
     one.call("LOCK a 60000").grant();
 }
 
@@ -41,14 +44,19 @@ fn a_proxy_whose_record_lapsed_while_it_was_paused_begins_again() {
     decided(&new, "LOCK a 2000").grant();
     client.send("LOCK b 2000");
     old.thaw();
-    client.read().assert_error("NOQUORUM", &["another placement"]);
+    client
+        .read()
+        .assert_error("NOQUORUM", &["another placement"]);
 }
 
 #[test]
 fn a_reload_that_moves_locks_waits_for_the_leases_that_were_given() {
     let shards = Redis::start_many(2);
     let pool = |shards: &[Redis]| servers(shards) + &format!("locks: {{{PATIENT}}}\n");
-    let proxy = testbed::proxy!().pool(pool(&shards[..1])).args(["--threads", "2"]).start();
+    let proxy = testbed::proxy!()
+        .pool(pool(&shards[..1]))
+        .args(["--threads", "2"])
+        .start();
     let held = proxy.call("LOCK held 3600000").grant();
     let done = proxy.call("LOCK done 3600000").grant();
     assert_eq!(unlock(&proxy, "done", &done), 1);
@@ -57,7 +65,9 @@ fn a_reload_that_moves_locks_waits_for_the_leases_that_were_given() {
     proxy.wait_for_log("reloaded");
     // Connections are dealt to the workers in turn, so this asks both.
     for _ in 0..2 {
-        proxy.call("LOCK other 60000").assert_error("NOQUORUM", &["a reload moved the locks"]);
+        proxy
+            .call("LOCK other 60000")
+            .assert_error("NOQUORUM", &["a reload moved the locks"]);
     }
     extend(&proxy, "held", &held, 1000).assert_error("NOQUORUM", &[]);
     assert_eq!(unlock(&proxy, "held", &held), 1);

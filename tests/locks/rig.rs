@@ -9,7 +9,10 @@ pub const PATIENT: &str = "timeout: 20000";
 
 /// A pool's `locks`, with the masters named A, B, C and so on whatever their addresses.
 pub fn named_locks(masters: &[impl Display], settings: &[&str]) -> String {
-    let named = masters.iter().zip('A'..).map(|(master, name)| format!("{master} {name}"));
+    let named = masters
+        .iter()
+        .zip('A'..)
+        .map(|(master, name)| format!("{master} {name}"));
     locks(named, settings)
 }
 
@@ -51,14 +54,25 @@ pub fn has_lock(master: &Redis, name: &str) -> bool {
 }
 
 pub fn wait_for_keys(masters: &[Redis], name: &str, count: usize) {
-    let holding = || masters.iter().filter(|master| has_lock(master, name)).count();
-    wait_until(&format!("{count} masters to have {name}"), || holding() == count);
+    let holding = || {
+        masters
+            .iter()
+            .filter(|master| has_lock(master, name))
+            .count()
+    };
+    wait_until(&format!("{count} masters to have {name}"), || {
+        holding() == count
+    });
 }
 
 /// Takes a lock on just these masters, by keeping the others occupied meanwhile.
 pub fn lock_only_on(masters: &[Redis], chosen: &[usize], proxy: &Proxy, command: &str) -> Grant {
     let name = command.split(' ').nth(1).unwrap();
-    let others = || (0..masters.len()).filter(|index| !chosen.contains(index)).map(|index| &masters[index]);
+    let others = || {
+        (0..masters.len())
+            .filter(|index| !chosen.contains(index))
+            .map(|index| &masters[index])
+    };
     others().for_each(|master| assert_eq!(master.call(format!("SET lock:{name} other")), "OK"));
     let grant = proxy.call(command).grant();
     flush_masters(proxy);
@@ -73,7 +87,9 @@ pub fn flush_masters(proxy: &Proxy) {
 
 /// The first reply that is not NOQUORUM.
 pub fn decided(proxy: &Proxy, command: impl AsRef<str>) -> Value {
-    wait_for("a quorum", || Some(proxy.call(&command)).filter(|reply| !reply.is_error_with("NOQUORUM")))
+    wait_for("a quorum", || {
+        Some(proxy.call(&command)).filter(|reply| !reply.is_error_with("NOQUORUM"))
+    })
 }
 
 pub fn eventually_granted(proxy: &Proxy, command: &str) -> Grant {
@@ -98,5 +114,7 @@ pub fn waiter(proxy: &Proxy, command: &str, place: usize) -> Client {
 
 pub fn wait_for_tickets(masters: &[Redis], name: &str, count: i64) {
     let command = format!("ZCARD redlock-proxy:v1:line:lock:{name}");
-    wait_until(&format!("{count} tickets"), || masters.iter().all(|master| master.call(&command) == count));
+    wait_until(&format!("{count} tickets"), || {
+        masters.iter().all(|master| master.call(&command) == count)
+    });
 }

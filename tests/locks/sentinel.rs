@@ -17,7 +17,12 @@ impl Watched {
         let (master, replica, other) = (Redis::start(), Redis::start(), Redis::start());
         replica.replicate(&master);
         let sentinels = Sentinels::start(3, &[("shard-0", &master), ("shard-1", &other)]);
-        Self { master, replica, other, sentinels }
+        Self {
+            master,
+            replica,
+            other,
+            sentinels,
+        }
     }
 
     fn pool(&self) -> String {
@@ -28,7 +33,9 @@ impl Watched {
     fn replicated_key(&self, proxy: &testbed::Proxy) -> String {
         (0..20).for_each(|number| assert_eq!(proxy.call(format!("SET key-{number} before")), "OK"));
         let key = self.master.call("RANDOMKEY").text().to_owned();
-        wait_until("the replica", || self.replica.call(format!("GET {key}")) == "before");
+        wait_until("the replica", || {
+            self.replica.call(format!("GET {key}")) == "before"
+        });
         key
     }
 }
@@ -39,7 +46,11 @@ fn a_shard_follows_a_failover_while_its_old_master_still_takes_writes() {
     let proxy = start(watched.pool());
     let key = watched.replicated_key(&proxy);
     let by_address = start(testbed::servers([&watched.master, &watched.other]));
-    assert_eq!(by_address.call(format!("GET {key}")), "before", "placement is by name");
+    assert_eq!(
+        by_address.call(format!("GET {key}")),
+        "before",
+        "placement is by name"
+    );
 
     watched.sentinels.nodes[2].freeze();
     watched.sentinels.fail_over("shard-0");
@@ -56,7 +67,9 @@ fn data_and_locks_recover_when_a_master_dies() {
     let key = watched.replicated_key(&proxy);
     decided(&proxy, "LOCK first 60000").grant();
     watched.master.kill();
-    wait_until("the new master", || proxy.call(format!("GET {key}")) == "before");
+    wait_until("the new master", || {
+        proxy.call(format!("GET {key}")) == "before"
+    });
     (0..20).for_each(|number| drop(decided(&proxy, format!("LOCK {number} 60000")).grant()));
     assert!(!watched.replica.call("KEYS lock:?").items().is_empty());
 
@@ -71,8 +84,11 @@ fn a_server_that_is_not_a_master_is_not_used() {
     let sentinels = Sentinels::start(1, &[("shard-0", &named)]);
     named.replicate(&real);
     let proxy = start(list("sentinels", &sentinels.nodes) + &list("servers", ["shard-0"]));
-    proxy.call("GET key").assert_error("ERR", &["is not a master", "shard-0"]);
+    proxy
+        .call("GET key")
+        .assert_error("ERR", &["is not a master", "shard-0"]);
 
     let lost = start(list("sentinels", &sentinels.nodes) + &list("servers", ["misspelt"]));
-    lost.call("GET key").assert_error("ERR No Sentinel names a master", &["No such master"]);
+    lost.call("GET key")
+        .assert_error("ERR No Sentinel names a master", &["No such master"]);
 }

@@ -13,18 +13,35 @@ fn a_lock_lives_where_its_key_would_and_leaves_data_alone() {
     let shards = Redis::start_many(3);
     let proxy = start(pool(&shards, "db: 2\n"));
     assert_eq!(proxy.call("SET x 1"), "OK");
-    assert!(shards.iter().all(|shard| shard.info("cmdstat_eval").is_none()), "nothing of its own yet");
+    assert!(
+        shards
+            .iter()
+            .all(|shard| shard.info("cmdstat_eval").is_none()),
+        "nothing of its own yet"
+    );
     let grant = proxy.call("LOCK x 86400000").grant();
     assert_eq!(proxy.call("GET x"), "1");
     assert_eq!(unlock(&proxy, "x", &grant), 1);
 
     for number in 0..20 {
-        assert_eq!(proxy.call(format!("SET lock:theirs-{number} token NX")), "OK");
+        assert_eq!(
+            proxy.call(format!("SET lock:theirs-{number} token NX")),
+            "OK"
+        );
         assert!(proxy.call(format!("LOCK theirs-{number} 60000")).is_nil());
         proxy.call(format!("LOCK ours-{number} 60000")).grant();
-        assert!(proxy.call(format!("SET lock:ours-{number} token NX")).is_nil());
+        assert!(
+            proxy
+                .call(format!("SET lock:ours-{number} token NX"))
+                .is_nil()
+        );
     }
-    assert_eq!(proxy.call("LOCKSCAN 0 MATCH ours-* COUNT 100")[1].items().len(), 20);
+    assert_eq!(
+        proxy.call("LOCKSCAN 0 MATCH ours-* COUNT 100")[1]
+            .items()
+            .len(),
+        20
+    );
 }
 
 #[test]
@@ -40,9 +57,15 @@ fn locks_do_not_follow_an_ejection() {
     let shards = Redis::start_many(2);
     let proxy = start(servers(&shards) + "auto_eject_hosts: true\nserver_failure_limit: 1\n");
     decided(&proxy, "LOCK a 60000").grant();
-    shards.iter().find(|shard| has_lock(shard, "a")).unwrap().kill();
+    shards
+        .iter()
+        .find(|shard| has_lock(shard, "a"))
+        .unwrap()
+        .kill();
     wait_until("the ejection", || proxy.call("GET lock:a").is_nil());
-    proxy.call("LOCK a 60000").assert_error("NOQUORUM", &["0 of 1", "unreachable"]);
+    proxy
+        .call("LOCK a 60000")
+        .assert_error("NOQUORUM", &["0 of 1", "unreachable"]);
 }
 
 #[test]
@@ -54,11 +77,15 @@ fn waiting_and_renewal_work_too() {
     let mut next = waiter(&other, "LOCK a 60000 WAIT 60000", 1);
     wait_for_tickets(&shards, "a", 1);
     let expiry = shards[0].call("PEXPIRETIME lock:a").int();
-    wait_until("a renewal", || shards[0].call("PEXPIRETIME lock:a").int() > expiry + 100);
+    wait_until("a renewal", || {
+        shards[0].call("PEXPIRETIME lock:a").int() > expiry + 100
+    });
     assert_eq!(unlock(&other, "a", &grant), 1);
     assert!(next.read().grant().fence > grant.fence);
     wait_for_metric(&proxy, "redlock_lock_keepalives", 0);
     assert_eq!(holder.call("PING"), "PONG");
     // With one master there is no healing, so the tombstone need not last for a day.
-    wait_until("the tombstone to go", || shards[0].call("KEYS *:ended:*").items().is_empty());
+    wait_until("the tombstone to go", || {
+        shards[0].call("KEYS *:ended:*").items().is_empty()
+    });
 }

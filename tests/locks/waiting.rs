@@ -13,10 +13,19 @@ fn waiters_are_granted_in_order_across_proxies() {
     let (masters, one) = rig(5, &[PATIENT]);
     let two = proxy_on(&masters, &[PATIENT]);
     let mut grant = one.call("LOCK a 60000").grant();
-    let arrivals = [(&two, 1), (&one, 1), (&one, 2), (&two, 2), (&two, 3), (&one, 3)];
+    let arrivals = [
+        (&two, 1),
+        (&one, 1),
+        (&one, 2),
+        (&two, 2),
+        (&two, 3),
+        (&one, 3),
+    ];
     let waiters = arrivals.map(|(proxy, place)| waiter(proxy, WAIT, place));
     wait_for_tickets(&masters, "a", 2);
-    wait_until("all to be counted", || *one.call("LOCKINFO a").field("waiters") == "6");
+    wait_until("all to be counted", || {
+        *one.call("LOCKINFO a").field("waiters") == "6"
+    });
     for mut next in waiters {
         assert_eq!(unlock(&one, "a", &grant), 1);
         grant = next.read().grant();
@@ -31,7 +40,9 @@ fn a_release_wakes_only_the_proxy_that_is_next() {
     let grant = holder.call("LOCK a 60000").grant();
     let mut waiters = others.each_ref().map(|proxy| waiter(proxy, WAIT, 1));
     wait_for_tickets(&masters, "a", 2);
-    let first = masters[0].call("ZRANGE redlock-proxy:v1:line:lock:a 0 0")[0].text().to_owned();
+    let first = masters[0].call("ZRANGE redlock-proxy:v1:line:lock:a 0 0")[0]
+        .text()
+        .to_owned();
     let mut listener = masters[0].client();
     listener.call("PSUBSCRIBE redlock-proxy:*");
     assert_eq!(unlock(&holder, "a", &grant), 1);
@@ -46,7 +57,10 @@ fn a_waiter_gets_a_full_validity_at_the_holders_expiry() {
     let held = decided(&proxy, "LOCK a 2000").grant();
     let sent = Instant::now();
     let next = proxy.call("LOCK a 1000 WAIT 60000").grant();
-    assert!(next.fence > held.fence + 1_900_000, "it waited for the expiry");
+    assert!(
+        next.fence > held.fence + 1_900_000,
+        "it waited for the expiry"
+    );
     assert!((488..=988).contains(&next.validity), "{next:?}");
     assert!(next.waited > 0 && next.waited as u128 <= sent.elapsed().as_millis());
 }
@@ -80,7 +94,9 @@ fn a_ticket_holds_off_newcomers_until_its_proxy_is_plainly_dead() {
     // The ticket's lease is stretched, so that this does not race it.
     let expire = |time: &str| {
         let script = "for _, key in ipairs(redis.call('KEYS', '*:v1:[lt]i*')) do redis.call('PEXPIRE', key, ARGV[1]) end";
-        masters.iter().for_each(|master| drop(master.call_args(&["EVAL", script, "0", time])));
+        masters
+            .iter()
+            .for_each(|master| drop(master.call_args(&["EVAL", script, "0", time])));
     };
     expire("600000");
     assert_eq!(unlock(&proxy, "a", &grant), 1);
@@ -95,9 +111,13 @@ fn a_wait_rides_out_a_loss_of_quorum_or_ends_in_noquorum() {
     let (relays, proxy) = relayed(&masters, &[]);
     relays[..2].iter().for_each(testbed::Relay::refuse);
     wait_for_voters(&proxy, 1);
-    proxy.call("LOCK a 60000 WAIT 400").assert_error("NOQUORUM", &["unreachable"]);
+    proxy
+        .call("LOCK a 60000 WAIT 400")
+        .assert_error("NOQUORUM", &["unreachable"]);
     let mut patient = waiter(&proxy, WAIT, 1);
-    proxy.call("LOCK a 60000 WAIT 50").assert_error("NOQUORUM", &["unreachable"]);
+    proxy
+        .call("LOCK a 60000 WAIT 50")
+        .assert_error("NOQUORUM", &["unreachable"]);
     wait_for_tickets(&masters[2..], "a", 0);
     relays[0].heal();
     patient.read().grant();
@@ -106,10 +126,14 @@ fn a_wait_rides_out_a_loss_of_quorum_or_ends_in_noquorum() {
 #[test]
 fn a_foreign_lock_is_polled_until_it_goes() {
     let (masters, proxy) = rig(3, &[PATIENT]);
-    masters.iter().for_each(|master| drop(master.call("HSET lock:a field value")));
+    masters
+        .iter()
+        .for_each(|master| drop(master.call("HSET lock:a field value")));
     let mut next = waiter(&proxy, WAIT, 1);
     wait_for_tickets(&masters, "a", 1);
-    masters.iter().for_each(|master| assert_eq!(master.call("DEL lock:a"), 1));
+    masters
+        .iter()
+        .for_each(|master| assert_eq!(master.call("DEL lock:a"), 1));
     next.read().grant();
 }
 
@@ -118,12 +142,16 @@ fn waiters_past_the_limit_get_a_clear_error() {
     let (_masters, proxy) = rig(1, &[PATIENT, "max_waiters: 2"]);
     proxy.call("LOCK a 60000").grant();
     let _waiters = [1, 2].map(|place| waiter(&proxy, WAIT, place));
-    proxy.call(WAIT).assert_error("ERR too many waiters", &["locks.max_waiters is 2"]);
+    proxy
+        .call(WAIT)
+        .assert_error("ERR too many waiters", &["locks.max_waiters is 2"]);
 }
 
 #[test]
 fn waiters_still_get_their_turn_where_the_acl_forbids_notices() {
-    let masters = Redis::builder().user("quiet", "pw", "~* +@all resetchannels").start_many(1);
+    let masters = Redis::builder()
+        .user("quiet", "pw", "~* +@all resetchannels")
+        .start_many(1);
     let settings = [PATIENT, "auth: {user: quiet, password: pw}"];
     let (one, two) = (proxy_on(&masters, &settings), proxy_on(&masters, &settings));
     let grant = one.call("LOCK a 60000").grant();

@@ -46,7 +46,9 @@ impl Standing {
     /// Whether it would vote as soon as the unreachable masters were back.
     pub fn awaits_others(&self) -> bool {
         match self {
-            Self::Waiting { first_use_needs, .. } => first_use_needs.is_some(),
+            Self::Waiting {
+                first_use_needs, ..
+            } => first_use_needs.is_some(),
             other => *other == Self::NeedsEveryGroup,
         }
     }

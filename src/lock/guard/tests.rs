@@ -16,7 +16,11 @@ const LIFE: Duration = Duration::from_secs(10);
 
 fn report(marker: &str, history: History, at: Instant) -> Report {
     Report {
-        probe: Probe { placement: "ours".into(), record_life: LIFE, ..Probe::default() },
+        probe: Probe {
+            placement: "ours".into(),
+            record_life: LIFE,
+            ..Probe::default()
+        },
         sent: at,
         run_id: format!("run of {marker}"),
         role: Role::Master,
@@ -45,7 +49,9 @@ fn new_masters(markers: [&str; 3], round: u64) -> Vec<Contact> {
 }
 
 fn standings(admission: &Admission, rules: &Rules, contacts: &[Contact]) -> Vec<&'static str> {
-    let names: Vec<Rc<str>> = (0..contacts.len()).map(|index| index.to_string().into()).collect();
+    let names: Vec<Rc<str>> = (0..contacts.len())
+        .map(|index| index.to_string().into())
+        .collect();
     let standing = |index| admission.standing(rules, index, &names, contacts).name();
     (0..contacts.len()).map(standing).collect()
 }
@@ -65,11 +71,22 @@ fn first_use_needs_the_same_new_markers_twice() {
 #[test]
 fn another_proxys_first_use_admits_only_the_markers_that_it_read() {
     let now = Instant::now();
-    let founded = Report { founders: "a b c".into(), ..report("a", History::Voter, now) };
-    let contacts = [founded, report("b", History::Used, now), report("restarted", History::New, now)].map(heard);
+    let founded = Report {
+        founders: "a b c".into(),
+        ..report("a", History::Voter, now)
+    };
+    let contacts = [
+        founded,
+        report("b", History::Used, now),
+        report("restarted", History::New, now),
+    ]
+    .map(heard);
     let mut admission = Admission::default();
     admission.observe(RestartGuard::Auto, &contacts);
-    assert_eq!(standings(&admission, &RULES, &contacts), ["votes", "starting", "waiting"]);
+    assert_eq!(
+        standings(&admission, &RULES, &contacts),
+        ["votes", "starting", "waiting"]
+    );
     assert!(admission.has_voted);
 }
 
@@ -89,13 +106,31 @@ fn a_placement_is_open_only_while_its_record_is_fresh_and_alone() {
         Gate::Open { .. } => "open",
         Gate::Shut(standing) => standing.name(),
     };
-    assert_eq!(gate(&[group(None, false, start), vec![Contact::Expected]], start), "starting");
-    assert_eq!(gate(&[group(None, false, start), lost()], start), "needs every group");
-    assert_eq!(gate(&[group(Some("theirs"), false, start), lost()], start), "other placement");
+    assert_eq!(
+        gate(&[group(None, false, start), vec![Contact::Expected]], start),
+        "starting"
+    );
+    assert_eq!(
+        gate(&[group(None, false, start), lost()], start),
+        "needs every group"
+    );
+    assert_eq!(
+        gate(&[group(Some("theirs"), false, start), lost()], start),
+        "other placement"
+    );
     // The master restarts empty, and the other record is still remembered.
-    assert_eq!(gate(&[group(None, false, after(9)), lost()], after(9)), "other placement");
-    assert_eq!(gate(&[group(Some("ours"), false, after(10)), lost()], after(10)), "starting");
-    assert_eq!(gate(&[group(Some("ours"), true, after(10)), lost()], after(10)), "open");
+    assert_eq!(
+        gate(&[group(None, false, after(9)), lost()], after(9)),
+        "other placement"
+    );
+    assert_eq!(
+        gate(&[group(Some("ours"), false, after(10)), lost()], after(10)),
+        "starting"
+    );
+    assert_eq!(
+        gate(&[group(Some("ours"), true, after(10)), lost()], after(10)),
+        "open"
+    );
     assert_eq!(gate(&[lost(), lost()], after(19)), "open");
     assert_eq!(gate(&[lost(), lost()], after(20)), "needs every group");
 }
@@ -106,7 +141,13 @@ fn the_longest_wait_is_honoured_until_its_record_lapses() {
     let long = Duration::from_secs(500);
     let longest_wait = (long, now + LIFE);
     let mut record = Record::default();
-    record.observe(&[vec![heard(Report { longest_wait, ..report("a", History::Voter, now) })]], now);
+    record.observe(
+        &[vec![heard(Report {
+            longest_wait,
+            ..report("a", History::Voter, now)
+        })]],
+        now,
+    );
     record.observe(&[vec![Contact::Lost("down".into())]], now + LIFE / 2);
     assert_eq!(record.longest_wait(&RULES, now + LIFE / 2), long);
     assert_eq!(record.longest_wait(&RULES, now + LIFE), RULES.guard_wait());
