@@ -12,6 +12,7 @@ use super::operation::{Operation, Ticket};
 use super::rules::Lease;
 use super::tally::{self, Acquire};
 use super::token::{Key, Token};
+use super::turnstile::Turn;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Grant {
@@ -33,8 +34,11 @@ pub type Outcome = Result<Result<Grant, Refusal>, NoQuorum>;
 
 /// LOCK without WAIT.
 pub async fn acquire(group: &Group, key: &Key, wish: &Wish) -> Outcome {
+    let Some(mut pass) = group.turnstile.enter(key).await else {
+        return Ok(Err(Refusal::default()));
+    };
     let rules = group.context.rules.get();
-    let give_up = wish.received + rules.timeout_for(wish.ttl);
+    let give_up = Instant::now() + rules.timeout_for(wish.ttl);
     let mut retries = rules.retry_count;
     loop {
         match contend(group, key, wish, None).await? {
@@ -42,7 +46,10 @@ pub async fn acquire(group: &Group, key: &Key, wish: &Wish) -> Outcome {
                 retries -= 1;
                 tokio::time::sleep(rules.retry_delay.mul_f64(rand::random())).await;
             }
-            decided => return Ok(decided),
+            decided => {
+                pass.result = Some(decided.map_or(Turn::Refused, |_| Turn::Granted));
+                return Ok(decided);
+            }
         }
     }
 }

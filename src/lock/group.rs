@@ -18,6 +18,7 @@ use super::operation::Operation;
 use super::renewals::Renewals;
 use super::tally::quorum;
 use super::token::Token;
+use super::turnstile::Turnstile;
 
 /// The text of a NOQUORUM reply, after its prefix.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -37,6 +38,7 @@ pub struct Group {
     pub name: String,
     pub masters: Vec<Rc<Master>>,
     pub context: Rc<Context>,
+    pub turnstile: Turnstile,
     pub lines: Lines,
     pub renewals: Renewals,
     /// Tokens that are being extended, and may be healed unless they are released first.
@@ -49,6 +51,7 @@ impl Group {
             name,
             masters,
             context,
+            turnstile: Turnstile::default(),
             lines: Lines::default(),
             renewals: Renewals::default(),
             healable: RefCell::default(),

@@ -8,7 +8,7 @@
 //! | Commands | `service`, `handlers`, `scan`, `survey` |
 //! | One placement | `fleet`, `warden`, `notices` |
 //! | One lock | `wait`, `keepalive`, `inspect`, `acquire`, `extend`, `release` |
-//! | One group | `group`, `line`, `renewals`, `master`, `call`, `context`, `leases` |
+//! | One group | `group`, `turnstile`, `line`, `renewals`, `master`, `call`, `context`, `leases` |
 //! | Pure decisions | `tally`, `guard`, `plan`, `rules`, `fence` |
 //! | Formats | `command`, `operation`, `answer`, `token`, `scripts/` |
 
@@ -40,6 +40,7 @@ mod signal;
 mod survey;
 mod tally;
 mod token;
+mod turnstile;
 mod wait;
 mod warden;
 

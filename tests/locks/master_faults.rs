@@ -17,7 +17,7 @@ fn two_dead_masters_are_ridden_out() {
 /// The timeout is longer than the client's, so any wait for the frozen master fails the test.
 #[test]
 fn a_frozen_master_is_not_waited_for() {
-    let (masters, proxy) = rig(5, &["timeout: 600000", "max_ttl: 2000000"]);
+    let (masters, proxy) = rig(5, &["timeout: 60000", "max_ttl: 2000000"]);
     masters[4].freeze();
     let grant = proxy.call("LOCK a 2000000").grant();
     wait_for_keys(&masters[..4], "a", 4);
@@ -70,7 +70,7 @@ fn the_quorum_is_of_the_configured_masters_and_they_are_dialled_again() {
     ];
     let proxy = start(named_locks(
         &masters,
-        &["timeout: 600000", "restart_guard: off"],
+        &["timeout: 60000", "restart_guard: off"],
     ));
     wait_for_voters(&proxy, 2);
     let reasons = [
