@@ -44,7 +44,7 @@ impl Rules {
             retry_delay: locks.retry_delay,
             guard: locks.restart_guard,
             allow_eviction: locks.allow_eviction,
-            max_waiters: 10_000,
+            max_waiters: locks.max_waiters,
         }
     }
 
