@@ -19,21 +19,27 @@ pub fn lookup(request: &Request) -> Option<&'static Spec> {
     if name.len() > LONGEST_WORD_BYTES {
         return None;
     }
-    let state = hash(0, name);
-    let command = probe(state, |row| name.eq_ignore_ascii_case(row))?;
+    let command = probe(hash(0, name), |row| is_word(name, row))?;
     match command.route {
         Route::Container | Route::Session(Session::Command(Catalog::All)) => {
             let found = request.arg(1).and_then(|word| subcommand(command, word));
             found.or(Some(command))
         }
-        // `config|set` as one word is no command.
-        _ => (!name.contains(&b'|')).then_some(command),
+        _ => Some(command),
     }
 }
 
 /// The row with this name, such as `get` or `config|set`.
 pub fn named(name: &[u8]) -> Option<&'static Spec> {
     probe(hash(0, name), |row| name.eq_ignore_ascii_case(row))
+}
+
+/// `config|set` as one word is no command.
+#[inline]
+fn is_word(name: &[u8], row: &[u8]) -> bool {
+    let is_same =
+        |(given, known): (&u8, &u8)| given.to_ascii_lowercase() == *known && *known != b'|';
+    name.len() == row.len() && name.iter().zip(row).all(is_same)
 }
 
 fn subcommand(command: &Spec, word: &[u8]) -> Option<&'static Spec> {

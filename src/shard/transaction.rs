@@ -177,22 +177,23 @@ impl Batch {
                 let pinned = Pinned::take(&chase.node, lane.dialect()).await?;
                 self.run_pinned(pinned, lane, chase.preamble()).await?
             } else {
-                check_multi(&chase.node, lane).await?;
-                let link = chase.node.link(lane.track);
-                let mut replies = link.call_together(&self.frames(chase.preamble()));
-                // Only EXEC's outcome tells whether anything may have run.
-                replies.reverse();
-                let mut replies = join_all(replies)
-                    .await
-                    .into_iter()
-                    .collect::<Result<Vec<_>, _>>()?;
-                replies.reverse();
-                conclusion(replies)
+                self.run_shared(&chase.node, lane, chase.preamble()).await?
             };
             if !chase.follows(&reply).await? {
                 return Ok(reply);
             }
         }
+    }
+
+    async fn run_shared(&self, node: &Node, lane: &Lane, preamble: &[Bytes]) -> Answer {
+        check_multi(node, lane).await?;
+        let calls = node.link(lane.track).call_together(&self.frames(preamble));
+        let mut outcomes = join_all(calls).await;
+        // Only EXEC's outcome tells whether anything may have run.
+        if let Some(Err(failure)) = outcomes.pop_if(|last| last.is_err()) {
+            return Err(failure.into());
+        }
+        Ok(conclusion(outcomes.into_iter().collect::<Result<_, _>>()?))
     }
 
     async fn run_pinned(&self, mut pinned: Pinned, lane: &Lane, preamble: &[Bytes]) -> Answer {

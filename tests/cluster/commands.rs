@@ -146,3 +146,25 @@ fn a_seed_that_is_no_cluster_is_reported() {
     });
     assert_eq!(proxy.call("PING"), "PONG");
 }
+
+#[test]
+fn odd_keys_hash_to_the_slots_that_redis_gives_them() {
+    let rig = Rig::new();
+    let mut client = rig.client();
+    let mut keys = vec![Vec::new()];
+    for length in 0..5 {
+        let shorter = keys.iter().filter(|key| key.len() == length);
+        let longer = shorter.flat_map(|key| b"{}a\xff".map(|byte| [&key[..], &[byte]].concat()));
+        keys.extend(longer.collect::<Vec<_>>());
+    }
+    for key in keys {
+        assert_eq!(
+            client.call_args(&[&b"INCR"[..], &key]),
+            1,
+            "{}",
+            key.escape_ascii()
+        );
+    }
+    let redirections = |node: &Redis| node.info("errorstat_MOVED");
+    assert_eq!(rig.cluster.nodes.iter().find_map(redirections), None);
+}

@@ -1,5 +1,6 @@
 //! One client connection. `connection` reads and writes, `session` decides what a request is,
 //! `order` decides when it may start, `work` runs it, and `replies` puts the answers back in order.
+//! A request that takes several steps, or changes the session, runs as a `session::Later` instead.
 
 mod connection;
 mod order;

@@ -61,7 +61,9 @@ if home ~= db then redis.call('SELECT', db) end
 local reply = redis.pcall(unpack(ARGV, 5))
 if type(reply) == 'number' and math.abs(reply) >= 2 ^ 53 then
   -- Lua has rounded a counter. The proxy makes an integer of the exact text.
-  local in_hash = string.lower(ARGV[5]) == 'hincrby'
-  return {ok = ':' .. (in_hash and redis.call('HGET', ARGV[6], ARGV[7]) or redis.call('GET', ARGV[6]))}
+  if string.lower(ARGV[5]) == 'hincrby' then
+    return {ok = ':' .. redis.call('HGET', ARGV[6], ARGV[7])}
+  end
+  return {ok = ':' .. redis.call('GET', ARGV[6])}
 end
 return reply

@@ -110,14 +110,12 @@ impl Session {
         let (shards, request) = (Rc::clone(self.lane.shards()), request.detached());
         let clients = self.pool.metrics.clients.get();
         let gather = async move {
-            let answers = match shards.is_sole() {
-                true => {
-                    return sole_info(&shards, &request)
-                        .await
-                        .unwrap_or_else(|| summary(&shards, &[], &request, clients));
-                }
-                false => shards.survey(&encode::command(&["INFO"])).await,
-            };
+            let mut answers = Vec::new();
+            if !shards.is_sole() {
+                answers = shards.survey(&encode::command(&["INFO"])).await;
+            } else if let Some(text) = sole_info(&shards, &request).await {
+                return text;
+            }
             summary(&shards, &answers, &request, clients)
         };
         Step::later(gather, |session, text: String| {

@@ -157,6 +157,7 @@ impl Session {
             Route::Subscription(change) => self.subscribe(change, spec.name, request),
             Route::Transaction(verb) => self.transact(verb, spec, request),
             Route::Session(verb) => self.converse(verb, request)?,
+            // Only `SoleShard` is left.
             _ => {
                 lane.shards().check_sole(spec)?;
                 self.forward(spec, request)
