@@ -1,0 +1,61 @@
+//! What is measured, and the target for each figure.
+
+mod check;
+mod data;
+mod locks;
+mod scale;
+
+use anyhow::Result;
+
+use crate::contest::{Entry, Plan};
+pub use check::Check;
+
+/// The label of the product's own entries.
+pub const PROXY: &str = "redlock-proxy";
+
+pub struct Row {
+    pub name: &'static str,
+    pub title: &'static str,
+    pub measure: fn(&Plan) -> Result<Outcome>,
+}
+
+pub struct Outcome {
+    pub entries: Vec<Entry>,
+    pub checks: Vec<Check>,
+}
+
+const fn row(
+    name: &'static str,
+    title: &'static str,
+    measure: fn(&Plan) -> Result<Outcome>,
+) -> Row {
+    Row {
+        name,
+        title,
+        measure,
+    }
+}
+
+pub const ALL: &[Row] = &[
+    row("set-get", "SET and GET, 50 clients", data::plain),
+    row("pipeline", "SET and GET, pipelines of 16", data::pipelined),
+    row("mget", "MGET of 100 keys", data::mget),
+    row("16k", "16 KiB values", data::medium_values),
+    row("1m", "1 MiB values", data::large_values),
+    row("single", "SET and GET, one client", data::single_client),
+    row("lock", "LOCK+UNLOCK, 64 clients", locks::many_clients),
+    row("lock-single", "LOCK+UNLOCK, one client", locks::one_client),
+    row("frozen", "LOCK+UNLOCK, one master frozen", locks::frozen),
+    row("handoff", "Hand-offs, 16 contenders", locks::handoffs),
+    row("waiters", "Hand-offs, a long line", scale::waiters),
+    row("held", "LOCK+UNLOCK, many locks held", scale::held),
+    row("clients", "GET, many clients", scale::clients),
+    row("reply", "Large replies", scale::replies),
+    row("threads", "Worker threads", scale::threads),
+    row("idle", "10,000 idle clients", scale::idle),
+    row("keepalive", "10,000 KEEPALIVE locks", scale::keepalive),
+];
+
+pub fn names() -> Vec<&'static str> {
+    ALL.iter().map(|row| row.name).collect()
+}
