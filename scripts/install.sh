@@ -96,8 +96,6 @@ package_of() {
         promtool:apt-get) apt-cache show promtool 2>/dev/null | grep -q . && echo promtool || echo prometheus ;;
         promtool:*) echo prometheus ;;
         setsid:*) echo util-linux ;;
-        protoc:apt-get | protoc:dnf) echo protobuf-compiler ;;
-        protoc:brew) echo protobuf ;;
         c++:dnf) echo gcc-c++ ;;
         c++:*) echo g++ ;;
         docker-compose:apk) echo docker-cli-compose ;;
