@@ -3,7 +3,7 @@
 use std::os::unix::process::ExitStatusExt;
 use std::process::Command;
 
-use testbed::{Certificates, Port, Process, Redis, Signal, proxy, servers, wait_until};
+use testbed::{Certificates, Port, Process, Redis, Signal, locks, proxy, servers, wait_until};
 
 use crate::setup::{
     Locking, PROGRAM, assert_has, finish, has_ended, program, run, signal, start_job,
@@ -18,6 +18,29 @@ fn the_commands_status_is_passed_on_and_the_lock_released() {
         assert_eq!((outcome.code, &*outcome.stderr), (Some(code), ""));
         assert!(locking.is_free());
     }
+}
+
+#[test]
+fn the_status_survives_a_parent_that_ignores_sigchld() {
+    let locking = Locking::start();
+    let mut command = Command::new("env");
+    command.args(["--ignore-signal=CHLD", PROGRAM]);
+    command.args(locking.run(&[], "exit 7").get_args());
+    assert_eq!(finish(&mut command).code, Some(7));
+}
+
+#[test]
+fn a_full_line_is_not_called_a_wrong_request() {
+    let master = Redis::start();
+    let body = locks([&master], &["max_waiters: 1", "timeout: 5000"]);
+    let proxy = proxy!().pool(body).admin().start();
+    proxy.call("LOCK job 60000 WAIT 30000").grant();
+    let mut waiter = proxy.client();
+    waiter.send("LOCK job 1000 WAIT 60000");
+    wait_for_waiters(&proxy, 1);
+    let outcome = finish(&mut run(&[&proxy], &["--wait", "2s"], "echo ran"));
+    assert_eq!(outcome.code, Some(69));
+    assert_has(&outcome.stderr, &["max_waiters"]);
 }
 
 #[test]
@@ -97,23 +120,41 @@ fn a_signal_while_waiting_leaves_the_line() {
 }
 
 #[test]
-fn signals_reach_the_command_which_keeps_the_lock_until_it_ends() {
+fn signals_reach_the_command() {
+    use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
     let locking = Locking::start();
-    let script = "for s in HUP INT QUIT TERM USR1; do trap \"echo got SIG$s\" $s; done
-        trap 'exit 3' USR2; ulimit -c 0; echo pid=$$; for i in $(seq 600); do sleep 0.1; done";
-    let mut command = Command::new("env");
-    // A test that runs in the background of a script inherits some of these as ignored.
-    command.args(["--default-signal", PROGRAM]);
-    command.args(locking.run(&[], script).get_args());
-    let (run, _) = start_job(command);
-    use Signal::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1};
-    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1] {
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2] {
+        let mut command = Command::new("env");
+        // A test that runs in the background of a script inherits some of these as ignored.
+        command.args(["--default-signal", PROGRAM]);
+        let script = "ulimit -c 0; echo pid=$$; exec sleep 90";
+        command.args(locking.run(&[], script).get_args());
+        let (run, job) = start_job(command);
+        wait_until("the shell to give way", || {
+            std::fs::read_to_string(format!("/proc/{job}/comm")).unwrap() == "sleep\n"
+        });
         run.signal(signal);
-        run.wait_for_log(&format!("got {signal}"));
+        let status = run.wait_for_exit();
+        match signal {
+            SIGINT => assert_eq!(status.signal(), Some(signal as i32)),
+            _ => assert_eq!(status.code(), Some(128 + signal as i32)),
+        }
+        assert!(has_ended(job) && locking.is_free());
     }
+}
+
+#[test]
+fn a_command_that_tidies_up_after_a_signal_keeps_the_lock_meanwhile() {
+    let locking = Locking::start();
+    let script = "trap 'echo tidying; wait; exit 3' TERM
+        sh -c 'trap \"\" TERM; echo pid=$$; exec sleep 90' & wait";
+    let (run, chore) = start_job(locking.run(&[], script));
+    run.signal(Signal::SIGTERM);
+    run.wait_for_log("tidying");
     assert!(!locking.is_free());
-    run.signal(Signal::SIGUSR2);
+    signal(chore, Signal::SIGKILL);
     assert_eq!(run.wait_for_exit().code(), Some(3));
+    assert!(locking.is_free());
 }
 
 #[test]

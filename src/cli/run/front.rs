@@ -21,7 +21,8 @@ use super::job::Job;
 use super::terminal::Terminal;
 use super::{FINISHED, KEEPER, status};
 use crate::cli::flags::RunFlags;
-use crate::cli::{complain, daemon};
+use crate::cli::signals::Signals;
+use crate::cli::{block_on, complain, daemon};
 
 const PASSED_ON: [Signal; 8] = [
     SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGTSTP, SIGWINCH,
@@ -31,6 +32,8 @@ const POLL: Duration = Duration::from_millis(50);
 const EXPLAIN_LINGERING_AFTER: Duration = Duration::from_secs(2);
 
 pub fn main(flags: &RunFlags) -> Result<u8> {
+    // A parent may have left SIGCHLD ignored, which discards statuses. A handler undoes that.
+    block_on(async { Signals::catch(&[SIGCHLD]) })?;
     let mut keeper = daemon::copy_of_self(KEEPER)?
         .process_group(0)
         .stdin(Stdio::piped())

@@ -13,6 +13,8 @@ use crate::resp::Value;
 
 /// While waiting in line, a frozen proxy is told from a long queue by a PING this often.
 const BETWEEN_PINGS: Duration = Duration::from_secs(5);
+/// A proxy that answers PING may take its `locks.timeout` several times over to decide.
+const MAX_DECISION_TIME: Duration = Duration::from_secs(30);
 /// Longer than any `max_ttl`. A validity above it is nonsense that would overflow a clock.
 const MAX_VALIDITY_MS: i64 = 1 << 40;
 
@@ -84,7 +86,7 @@ impl Proxies {
         let read = |reply| read_grant(reply, sent, Instant::now());
         tokio::select! {
             biased;
-            verdict = self.ask(&request, sent + wait + MAX_PATIENCE, read) => verdict,
+            verdict = self.ask(&request, sent + wait + MAX_DECISION_TIME, read) => verdict,
             () = falls_silent(&endpoint) => Err(self.move_on(&backend::Error::TimedOut)),
         }
     }
@@ -157,7 +159,11 @@ impl Proxies {
 
 /// Tells a wrong request or password from a proxy that is full, stopping, or short of a quorum.
 fn is_final(reply: &str) -> bool {
-    const PASSING: [&str; 2] = ["ERR max number of", "ERR the proxy is shutting down"];
+    const PASSING: [&str; 3] = [
+        "ERR max number of",
+        "ERR too many",
+        "ERR the proxy is shutting down",
+    ];
     let code = reply.split(' ').next().unwrap_or_default();
     ["ERR", "NOAUTH", "NOPERM", "WRONGPASS"].contains(&code)
         && !PASSING.iter().any(|start| reply.starts_with(start))
