@@ -39,8 +39,8 @@ fn a_full_line_is_not_called_a_wrong_request() {
     waiter.send("LOCK job 1000 WAIT 60000");
     wait_for_waiters(&proxy, 1);
     let outcome = finish(&mut run(&[&proxy], &["--wait", "2s"], "echo ran"));
-    assert_eq!(outcome.code, Some(69));
-    assert_has(&outcome.stderr, &["max_waiters"]);
+    // It keeps asking, and its last try needs no place in the line.
+    assert_eq!((outcome.code, &*outcome.stdout), (Some(75), ""));
 }
 
 #[test]
