@@ -68,7 +68,8 @@ HANDSHAKES = {
         (["SENTINEL", "MASTERS"], is_plain_error),
         (["INFO", "replication"], has_line(b"role:master")),
         (["INFO", "server"], has_line(rb"redis_version:\d+\.\d+\.\d+")),
-        (["INFO", "server"], has_line(b"redis_mode:standalone")),
+        # Valkey's own name for it is server_mode.
+        (["INFO", "server"], has_line(b"(redis|server)_mode:standalone")),
         (["CLUSTER", "NODES"], is_plain_error),
         (["GET", "__Booksleeve_TieBreak"], equals(None)),
         (["ECHO", TRACER], equals(TRACER)),

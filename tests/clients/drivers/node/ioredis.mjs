@@ -24,6 +24,13 @@ const popped = other.blpop("ioredis-list", 0);
 await redis.rpush("ioredis-list", "item");
 assert.deepEqual(await popped, ["ioredis-list", "item"]);
 
+// BullMQ ends its blocked reads this way, and takes any other error for a fault.
+const leaver = connect();
+await leaver.ping();
+const abandoned = leaver.blpop("ioredis-list", 0);
+leaver.disconnect();
+await assert.rejects(abandoned, { message: "Connection is closed." });
+
 await other.subscribe("ioredis-news");
 const message = once(other, "message");
 assert.equal(await redis.publish("ioredis-news", "hello"), 1);
