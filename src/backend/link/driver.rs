@@ -5,6 +5,7 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use tokio::task::yield_now;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::Shared;
@@ -100,6 +101,11 @@ fn exchange(
         backoff.reset();
     }
     let mut queue = link.queue.borrow_mut();
+    if queue.is_worth_gathering() {
+        // Wakes this task again once the sockets that are ready now have had their turn.
+        let _ = pin!(yield_now()).poll(cx);
+        return Ok(());
+    }
     let _ = connection.poll_write(cx, &mut queue.output)?;
     queue.note_written();
     Ok(())

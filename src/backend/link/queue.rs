@@ -16,6 +16,11 @@ use crate::metrics::ServerMetrics;
 const MAX_UNSENT_BYTES: usize = 64 * 1024 * 1024;
 const MAX_REQUESTS: usize = 256 * 1024;
 const STALLED_AFTER: Duration = Duration::from_secs(1);
+/// A write costs both ends far more than a request does, so a small one is put off while more
+/// requests keep coming. Nothing ever sleeps for this.
+const GATHER_TURNS: usize = 4;
+const GATHER_REQUESTS: usize = 64;
+const GATHER_BYTES: usize = 16 * 1024;
 /// Room for the usual number of requests in flight; a burst's extra is given back.
 const IDLE_CAPACITY: usize = 4096;
 
@@ -68,6 +73,8 @@ pub(super) struct Queue {
     driver: Option<Waker>,
     totals: Totals,
     published: Totals,
+    /// How often the next write has been put off, and how many requests it had the last time.
+    gathering: (usize, usize),
 }
 
 impl Queue {
@@ -83,6 +90,7 @@ impl Queue {
             driver: None,
             totals: Totals::default(),
             published: Totals::default(),
+            gathering: (0, 0),
         }
     }
 
@@ -132,6 +140,21 @@ impl Queue {
         self.totals.replies.add(reply_bytes);
         self.full_since = None;
         Some(entry.reply_to)
+    }
+
+    /// Whether to put the next write off for one turn of the event loop. Never for a lone request.
+    pub fn is_worth_gathering(&mut self) -> bool {
+        let unsent = self.totals.queued.count - self.totals.written.count;
+        let (turns, unsent_before) = self.gathering;
+        let is_small = unsent < GATHER_REQUESTS && self.output.len() < GATHER_BYTES;
+        let is_growing = self.entries.len() > 1 && unsent > unsent_before;
+        let is_worth_it = is_small && is_growing && turns < GATHER_TURNS;
+        self.gathering = if is_worth_it {
+            (turns + 1, unsent)
+        } else {
+            (0, 0)
+        };
+        is_worth_it
     }
 
     /// Takes note of what a write has taken out of `output`.
