@@ -12,6 +12,11 @@ mod resp;
 mod server;
 mod shard;
 
+/// The system's allocator hands large buffers back to the kernel at once, and every large value
+/// then pays for its page faults again.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     cli::main()
 }

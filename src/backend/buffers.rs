@@ -16,6 +16,7 @@ use crate::resp::LARGE_FRAME_BYTES;
 const READ_BYTES: usize = 64 * 1024;
 /// An unfinished frame below this size is moved out, so that the read buffer can be lent again.
 const SMALL_REST_BYTES: usize = 16 * 1024;
+const MAX_GROWTH: usize = 64;
 const IDLE_WRITE_BYTES: usize = 4 * 1024;
 const SLICES_PER_WRITE: usize = 32;
 
@@ -39,12 +40,14 @@ enum Source {
 }
 
 impl ReadBuffer {
-    /// Reads once. Zero means that the peer has closed.
+    /// Reads once. Zero means that the peer has closed. `declared_bytes` is given the unfinished
+    /// frame, and says how large that claims to be.
     #[inline]
     pub fn poll_fill(
         &mut self,
         cx: &mut Context<'_>,
         stream: &mut Stream,
+        declared_bytes: impl FnOnce(&[u8]) -> usize,
     ) -> Poll<io::Result<usize>> {
         // Checked first, so that waking a task for a write does not move buffers about.
         if let Stream::Tcp(socket) = stream
@@ -53,7 +56,7 @@ impl ReadBuffer {
             self.give_back();
             return Poll::Pending;
         }
-        self.make_room();
+        self.make_room(declared_bytes);
         let read = pin!(stream.read_buf(&mut self.bytes)).poll(cx);
         if read.is_pending() {
             self.give_back();
@@ -61,7 +64,7 @@ impl ReadBuffer {
         read
     }
 
-    fn make_room(&mut self) {
+    fn make_room(&mut self, declared_bytes: impl FnOnce(&[u8]) -> usize) {
         if self.bytes.capacity() - self.bytes.len() >= SMALL_REST_BYTES {
             return;
         }
@@ -75,8 +78,15 @@ impl ReadBuffer {
             self.bytes = spare;
             self.source = Source::Spare;
         } else {
-            // Grows with what has arrived, never with a length that the peer merely declared.
-            self.bytes.reserve(self.bytes.len().max(READ_BYTES));
+            // A declared size saves copying, but is believed only in step with what has arrived.
+            let arrived = self.bytes.len();
+            let declared = declared_bytes(&self.bytes).min(arrived.saturating_mul(MAX_GROWTH));
+            let mut grown = BytesMut::with_capacity(match declared > arrived * 2 {
+                true => declared + SMALL_REST_BYTES,
+                false => arrived + arrived.max(READ_BYTES),
+            });
+            grown.extend_from_slice(&self.bytes);
+            self.replace_bytes(grown);
             self.source = Source::Grown;
         }
     }
@@ -86,8 +96,12 @@ impl ReadBuffer {
         if self.source == Source::Rest || self.bytes.len() >= SMALL_REST_BYTES {
             return;
         }
-        let rest = BytesMut::from(&self.bytes[..]);
-        let mut used = std::mem::replace(&mut self.bytes, rest);
+        self.replace_bytes(BytesMut::from(&self.bytes[..]));
+    }
+
+    #[inline]
+    fn replace_bytes(&mut self, bytes: BytesMut) {
+        let mut used = std::mem::replace(&mut self.bytes, bytes);
         if std::mem::take(&mut self.source) == Source::Spare {
             used.clear();
             SPARE.set(used);

@@ -133,7 +133,8 @@ impl Connection {
             if let Some(length) = self.scanner.scan(&self.input.bytes)? {
                 return Poll::Ready(Ok(self.input.bytes.split_to(length).freeze()));
             }
-            if ready!(self.input.poll_fill(cx, &mut self.stream))? == 0 {
+            let declared_bytes = |_: &[u8]| self.scanner.declared_bytes();
+            if ready!(self.input.poll_fill(cx, &mut self.stream, declared_bytes))? == 0 {
                 return Poll::Ready(Err(Error::Closed));
             }
         }

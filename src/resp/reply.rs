@@ -14,6 +14,8 @@ pub struct ReplyScanner {
     owed: u64,
     /// How much of the line at `position` is known to hold no end.
     searched: usize,
+    /// Where the unfinished string at `position` ends.
+    string_end: usize,
 }
 
 impl ReplyScanner {
@@ -26,12 +28,18 @@ impl ReplyScanner {
                 return Ok(None);
             };
             self.position += length;
+            self.string_end = 0;
             let owed = self.owed.checked_add(children).ok_or(Malformed)?;
             if owed == 0 {
                 return Ok(Some(std::mem::take(&mut self.position)));
             }
             self.owed = owed - 1;
         }
+    }
+
+    /// The least size that the unfinished reply claims to have.
+    pub fn declared_bytes(&self) -> usize {
+        self.position.saturating_add(self.string_end)
     }
 
     /// The length of a scalar or of an aggregate's header, and how many values it announces.
@@ -55,7 +63,10 @@ impl ReplyScanner {
             b'$' | b'=' | b'!' => {
                 let end = usize::try_from(size + line_bytes as u64).map_err(|_| Malformed)?;
                 match input.get(end..).and_then(|rest| rest.get(..2)) {
-                    None => Ok(None),
+                    None => {
+                        self.string_end = end.saturating_add(2);
+                        Ok(None)
+                    }
                     Some(b"\r\n") => Ok(Some((end + 2, 0))),
                     Some(_) => Err(Malformed),
                 }

@@ -87,6 +87,16 @@ impl RequestScanner {
         }
     }
 
+    /// The least size that the unfinished request at the front of `input` claims to have.
+    pub fn declared_bytes(&self, input: &[u8]) -> usize {
+        match input.get(self.position..).map(header) {
+            Some(Header::Complete(length @ 0.., line_bytes)) if self.arguments_left > 0 => {
+                (self.position + line_bytes + 2).saturating_add(length as usize)
+            }
+            _ => 0,
+        }
+    }
+
     #[inline]
     fn array(&mut self, input: &mut BytesMut, limits: &Limits) -> Result<Scanned, ProtocolError> {
         if self.position == 0 {

@@ -140,7 +140,8 @@ impl Connection {
             if is_paused && self.input.bytes.len() >= read_ahead {
                 return Ok(true);
             }
-            match self.input.poll_fill(cx, stream)? {
+            let declared_bytes = |input: &[u8]| self.scanner.declared_bytes(input);
+            match self.input.poll_fill(cx, stream, declared_bytes)? {
                 Poll::Pending => {
                     if std::mem::take(&mut self.is_unaware) {
                         self.unaware_through = self.received_bytes;
