@@ -68,19 +68,27 @@ fn reply_with_items(bencher: Bencher, items: usize) {
 }
 
 #[divan::bench(args = Hash::ALL)]
-fn placement_hash(hash: Hash) -> u32 {
-    hash.of(black_box(KEY.as_bytes()))
+fn placement_by_hash(bencher: Bencher, hash: Hash) {
+    let scheme = Scheme {
+        hash,
+        ..Scheme::default()
+    };
+    locate_keys(bencher, scheme, 2);
 }
 
 #[divan::bench(args = [2, 16, 128])]
 fn placement_among_shards(bencher: Bencher, shards: usize) {
+    locate_keys(bencher, Scheme::default(), shards);
+}
+
+fn locate_keys(bencher: Bencher, scheme: Scheme, shards: usize) {
     let names: Vec<String> = (0..shards).map(|n| format!("shard-{n}")).collect();
     let members = names.iter().enumerate().map(|(index, name)| Member {
         index,
         name,
         weight: 1,
     });
-    let placement = Placement::new(Scheme::default(), members);
+    let placement = Placement::new(scheme, members);
     bencher
         .with_inputs(|| format!("key:{:012}", rand::random_range(0..100_000)))
         .bench_refs(|key| placement.locate(key.as_bytes()));

@@ -45,6 +45,7 @@ pub fn waiters(plan: &Plan) -> Result<Outcome> {
 }
 
 pub fn held(plan: &Plan) -> Result<Outcome> {
+    eprintln!("  taking 1,100,000 locks");
     let holding = |count| {
         let masters = Masters::start();
         let proxy = masters.proxy_with(plan, &[&format!("max_ttl: {HOUR_MS}")], &[]);
