@@ -12,11 +12,15 @@ from harness.programs import BUILT, output_of, run
 BULLMQ = "node", BUILT / "node/bullmq.mjs"
 
 
+def wait_until_idle(proxy):
+    wait_until(lambda: proxy.shards[0].call("INFO")["blocked_clients"], "the worker wants a job")
+
+
 def test_rq_on_one_shard(proxy, bed):
     client = Redis("127.0.0.1", proxy.port)
     worker = bed.enter_context(subprocess.Popen(["rq", "worker", "--url", proxy.url]))
     bed.callback(worker.kill)
-    wait_until(lambda: proxy.shards[0].call("INFO")["blocked_clients"], "the worker wants a job")
+    wait_until_idle(proxy)
 
     queue = Queue(connection=client)
     failing = queue.enqueue("operator.truediv", 1, 0)
@@ -26,6 +30,8 @@ def test_rq_on_one_shard(proxy, bed):
     assert (first.return_value(), dependent.return_value()) == (3, 12)
     assert queue.failed_job_registry.get_job_ids() == [failing.id]
 
+    # RQ stops by raising from its signal handler, which can get lost unless the worker is at rest.
+    wait_until_idle(proxy)
     worker.terminate()
     assert worker.wait(PATIENCE_S) == 0
     assert Worker.all(connection=client) == []
