@@ -6,7 +6,7 @@ import pytest
 from redis import Redis, ResponseError
 from rq import Queue, Worker
 
-from harness import PATIENCE_S, wait_until
+from harness import wait_until
 from harness.programs import BUILT, output_of, run
 
 BULLMQ = "node", BUILT / "node/bullmq.mjs"
@@ -30,11 +30,12 @@ def test_rq_on_one_shard(proxy, bed):
     assert (first.return_value(), dependent.return_value()) == (3, 12)
     assert queue.failed_job_registry.get_job_ids() == [failing.id]
 
-    # RQ stops by raising from its signal handler, which can get lost unless the worker is at rest.
+    # Its exit is not awaited: on plain Redis too, RQ can sit out a minute's read on its channel.
+    assert proxy.shards[0].call("PUBSUB", "CHANNELS")
     wait_until_idle(proxy)
     worker.terminate()
-    assert worker.wait(PATIENCE_S) == 0
-    assert Worker.all(connection=client) == []
+    wait_until(lambda: Worker.all(connection=client) == [], "the worker has signed off")
+    wait_until(lambda: not proxy.shards[0].call("PUBSUB", "CHANNELS"), "it has unsubscribed")
 
 
 def test_rq_on_several_shards_is_refused(bed):
