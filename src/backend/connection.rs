@@ -1,6 +1,7 @@
 //! One open connection to a server, with one user.
 
 use std::future::poll_fn;
+use std::ops::Range;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
@@ -8,6 +9,7 @@ use bytes::Bytes;
 use tokio::io::AsyncWrite;
 
 use super::dial::dial;
+use super::trailer::{self, Trailer};
 use super::{Error, ReadBuffer, Stream, WriteQueue};
 use crate::config::{Address, Endpoint};
 use crate::metrics::Held;
@@ -106,6 +108,51 @@ impl Connection {
         .await
     }
 
+    /// Writes what is queued, which is `count` commands whose replies need a trailer to be told
+    /// apart, and waits for those replies.
+    pub async fn receive_checked(&mut self, count: usize) -> Result<Vec<Bytes>, Error> {
+        let mut quiet = Trailer::random();
+        self.output.push(&quiet.quiet());
+        let mut found = quiet.find(self.unread());
+        while found.is_none() && !quiet.may_be_refused() {
+            self.receive_more().await?;
+            found = quiet.find(self.unread());
+        }
+        let (replies_end, end) = match found {
+            Some(found) => (found.start, found.end),
+            None => {
+                let sure = self.receive_sure_trailer().await?;
+                let before = &self.unread()[..sure.start];
+                let refusal = trailer::last_line(before.strip_suffix(b"\n").unwrap_or(before));
+                (
+                    quiet.find(before).map_or(refusal, |found| found.start),
+                    sure.end,
+                )
+            }
+        };
+        let replies = resp::detach(self.take(end).slice(..replies_end));
+        Ok(trailer::replies(replies, count).collect())
+    }
+
+    async fn receive_sure_trailer(&mut self) -> Result<Range<usize>, Error> {
+        let mut trailer = Trailer::random();
+        self.output.push(&trailer.sure());
+        loop {
+            self.receive_more().await?;
+            if let Some(found) = trailer.find(self.unread()) {
+                return Ok(found);
+            }
+        }
+    }
+
+    async fn receive_more(&mut self) -> Result<(), Error> {
+        poll_fn(|cx| {
+            let _ = self.poll_flush(cx)?;
+            self.poll_more(cx)
+        })
+        .await
+    }
+
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
         let flushed = self.output.poll_flush(cx, &mut self.stream);
         flushed.map_err(Error::from)
@@ -133,10 +180,26 @@ impl Connection {
             if let Some(length) = self.scanner.scan(&self.input.bytes)? {
                 return Poll::Ready(Ok(self.input.bytes.split_to(length).freeze()));
             }
-            let declared_bytes = |_: &[u8]| self.scanner.declared_bytes();
-            if ready!(self.input.poll_fill(cx, &mut self.stream, declared_bytes))? == 0 {
-                return Poll::Ready(Err(Error::Closed));
-            }
+            ready!(self.poll_more(cx))?;
         }
+    }
+
+    #[inline]
+    pub(super) fn poll_more(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Error>> {
+        let declared_bytes = |_: &[u8]| self.scanner.declared_bytes();
+        match ready!(self.input.poll_fill(cx, &mut self.stream, declared_bytes))? {
+            0 => Poll::Ready(Err(Error::Closed)),
+            _ => Poll::Ready(Ok(())),
+        }
+    }
+
+    pub(super) fn unread(&self) -> &[u8] {
+        &self.input.bytes
+    }
+
+    /// The first of the unread bytes, whether or not they are a frame.
+    pub(super) fn take(&mut self, length: usize) -> Bytes {
+        self.scanner = ReplyScanner::default();
+        self.input.bytes.split_to(length).freeze()
     }
 }

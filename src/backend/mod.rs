@@ -13,6 +13,7 @@ mod pending;
 mod sentinel;
 mod server;
 mod stream;
+mod trailer;
 
 pub use backoff::Backoff;
 pub use buffers::{ReadBuffer, WriteQueue};
@@ -22,3 +23,4 @@ pub use link::{Link, Outcome, Recipient, ReplyTo};
 pub use pending::Pending;
 pub use server::Backend;
 pub use stream::Stream;
+pub use trailer::Framing;

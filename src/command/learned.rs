@@ -82,6 +82,7 @@ fn row(description: &Value) -> Option<&'static Spec> {
         // One that has no keys and touches no data may leave state on a shared connection.
         guarded: has("admin") || route == Route::SoleShard && (has("blocking") || !touches_data),
         survives_lua: false,
+        may_garble: true,
     };
     keep(name, specs.unwrap_or_default(), row)
 }

@@ -31,6 +31,8 @@ pub struct Spec {
     pub guarded: bool,
     /// Its reply comes out of a Lua script as it went in, in RESP2 and RESP3 alike.
     pub survives_lua: bool,
+    /// A server may leave line breaks in its reply, which then reads as something else.
+    pub may_garble: bool,
 }
 
 impl Spec {

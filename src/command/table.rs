@@ -28,12 +28,18 @@ const fn keys(name: &'static str, arity: i16, keys: Keys, route: Route) -> Spec 
         route,
         guarded: false,
         survives_lua: false,
+        may_garble: false,
     }
 }
 
 impl Spec {
     const fn guarded(mut self) -> Self {
         self.guarded = true;
+        self
+    }
+
+    const fn garbling(mut self) -> Self {
+        self.may_garble = true;
         self
     }
 
@@ -93,16 +99,16 @@ pub(super) static TABLE: &[Spec] = &[
     key("delifeq", 3),
     key("digest", 2),
     key("dump", 2),
-    keys("eval", -3, Counted(2, 1), Keyed),
-    keys("eval_ro", -3, Counted(2, 1), Keyed),
-    keys("evalsha", -3, Counted(2, 1), Keyed),
-    keys("evalsha_ro", -3, Counted(2, 1), Keyed),
+    keys("eval", -3, Counted(2, 1), Keyed).garbling(),
+    keys("eval_ro", -3, Counted(2, 1), Keyed).garbling(),
+    keys("evalsha", -3, Counted(2, 1), Keyed).garbling(),
+    keys("evalsha_ro", -3, Counted(2, 1), Keyed).garbling(),
     keys("exists", -2, Range(1, -1, 1), Split(Count)).lua(),
     key("expire", -3).lua(),
     key("expireat", -3).lua(),
     key("expiretime", 2),
-    keys("fcall", -3, Counted(2, 1), Keyed),
-    keys("fcall_ro", -3, Counted(2, 1), Keyed),
+    keys("fcall", -3, Counted(2, 1), Keyed).garbling(),
+    keys("fcall_ro", -3, Counted(2, 1), Keyed).garbling(),
     key("geoadd", -5),
     key("geodist", -4),
     key("geohash", -2),
@@ -357,7 +363,7 @@ pub(super) static TABLE: &[Spec] = &[
     bare("config|rewrite", 2, EveryShard(First)).guarded(),
     bare("config|set", -4, EveryShard(First)).guarded(),
     bare("dbsize", 1, EveryShard(Sum)),
-    bare("debug", -2, SoleShard).guarded(),
+    bare("debug", -2, SoleShard).guarded().garbling(),
     bare("discard", 1, Transaction(Discard)),
     bare("echo", 2, Session(Echo)),
     bare("exec", 1, Transaction(Exec)),
@@ -371,8 +377,8 @@ pub(super) static TABLE: &[Spec] = &[
     bare("function|help", 2, AnyShard),
     bare("function|kill", 2, EveryShard(AnySuccess)),
     bare("function|list", -2, AnyShard),
-    bare("function|load", -3, EveryShard(First)),
-    bare("function|restore", -3, EveryShard(First)),
+    bare("function|load", -3, EveryShard(First)).garbling(),
+    bare("function|restore", -3, EveryShard(First)).garbling(),
     bare("function|stats", 2, SoleShard),
     bare("hello", -1, Session(Hello)),
     bare("hotkeys", -2, Container),
@@ -402,8 +408,8 @@ pub(super) static TABLE: &[Spec] = &[
     bare("module", -2, Container),
     bare("module|help", 2, AnyShard),
     bare("module|list", 2, AnyShard),
-    bare("module|load", -3, SoleShard).guarded(),
-    bare("module|loadex", -3, SoleShard).guarded(),
+    bare("module|load", -3, SoleShard).guarded().garbling(),
+    bare("module|loadex", -3, SoleShard).guarded().garbling(),
     bare("module|unload", 3, SoleShard).guarded(),
     bare("monitor", 1, SHARED),
     bare("multi", 1, Transaction(Multi)),
@@ -438,7 +444,7 @@ pub(super) static TABLE: &[Spec] = &[
     bare("script|flush", -2, EveryShard(First)),
     bare("script|help", 2, AnyShard),
     bare("script|kill", 2, EveryShard(AnySuccess)),
-    bare("script|load", 3, EveryShard(First)),
+    bare("script|load", 3, EveryShard(First)).garbling(),
     bare("script|show", 3, EveryShard(AnySuccess)),
     bare("select", 2, Session(Select)),
     bare("shutdown", -1, SoleShard).guarded(),

@@ -10,17 +10,19 @@ use super::merge::{self, UNEXPECTED_REPLY};
 use super::node::Node;
 use super::pinned::Pinned;
 use super::{Answer, Lane, Stop};
-use crate::backend::{Dialect, Outcome};
-use crate::command::Merge;
+use crate::backend::{Dialect, Framing, Outcome};
+use crate::command::{Merge, Spec};
 use crate::resp::{Request, encode};
 
 /// How often RANDOMKEY is asked while it draws the proxy's own keys.
 const RANDOM_KEY_DRAWS: usize = 100;
 
 impl Lane {
-    pub async fn ask_every_shard(&self, how: Merge, request: &Request) -> Answer {
+    pub async fn ask_every_shard(&self, how: Merge, spec: &Spec, request: &Request) -> Answer {
+        let framing = Framing::checked_if(spec.may_garble);
         for _ in 0..RANDOM_KEY_DRAWS {
-            let reply = merge::merge(how, &self.replies_of_all(how, request.frame()).await?);
+            let replies = self.replies_of_all(how, request.frame(), framing).await?;
+            let reply = merge::merge(how, &replies);
             if how != Merge::RandomKey || !merge::is_own_key(&reply) {
                 return Ok(reply);
             }
@@ -64,12 +66,17 @@ impl Lane {
             .unwrap_or(UNEXPECTED_REPLY))
     }
 
-    async fn replies_of_all(&self, how: Merge, command: &Bytes) -> Result<Vec<Bytes>, Stop> {
+    async fn replies_of_all(
+        &self,
+        how: Merge,
+        command: &Bytes,
+        framing: Framing,
+    ) -> Result<Vec<Bytes>, Stop> {
         let layout = self.shards.layout();
         let ask = async |node: &Rc<Node>| match how {
             // SCRIPT KILL would wait on the shared connection, behind the script that it is to kill.
             Merge::AnySuccess => ask_privately(node, command).await,
-            _ => node.link(self.track).call(command).await,
+            _ => node.link(self.track).call_framed(command, framing).await,
         };
         let mut outcomes = join_all(layout.every_node()?.iter().map(ask)).await;
         // An unknown outcome is the graver news.

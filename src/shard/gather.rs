@@ -5,6 +5,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::lane::Care;
 use super::layout::Layout;
 use super::split::{Plan, width};
 use super::{Lane, Shards};
@@ -36,7 +37,8 @@ pub fn scatter(lane: &Lane, layout: &Layout, split: Split, request: &Request, re
     };
     let parts = plan.parts().len();
     if let Some((place, has_several_keys)) = plan.parts().next().filter(|_| parts == 1) {
-        return lane.send(layout, place, request.frame(), has_several_keys, reply_to);
+        let care = Care::trusted(has_several_keys);
+        return lane.send(layout, place, request.frame(), care, reply_to);
     }
     lane.shards.metrics.fragments.add(parts);
     let state = RefCell::new(State {
@@ -58,7 +60,7 @@ pub fn scatter(lane: &Lane, layout: &Layout, split: Split, request: &Request, re
             layout,
             place,
             &command,
-            has_several_keys,
+            Care::trusted(has_several_keys),
             ReplyTo { recipient, tag },
         );
     }

@@ -4,9 +4,10 @@ use std::rc::Rc;
 
 use super::blocking::Blocked;
 use super::fenced::Fenced;
+use super::lane::Care;
 use super::layout::Layout;
 use super::{Lane, Place, Refusal, gather};
-use crate::backend::ReplyTo;
+use crate::backend::{Framing, ReplyTo};
 use crate::command::{Route, Spec};
 use crate::resp::Request;
 
@@ -78,9 +79,12 @@ fn forward(lane: &Lane, spec: &Spec, request: &Request, reply_to: ReplyTo) {
     {
         return gather::scatter(lane, &layout, split, request, reply_to);
     }
-    let has_several_keys = spec.only_key().is_none() && !matches!(spec.route, Route::Publish(_));
+    let care = Care {
+        has_several_keys: spec.only_key().is_none() && !matches!(spec.route, Route::Publish(_)),
+        framing: Framing::checked_if(spec.may_garble),
+    };
     match destination(lane, &layout, spec, request) {
-        Ok(place) => lane.send(&layout, place, request.frame(), has_several_keys, reply_to),
+        Ok(place) => lane.send(&layout, place, request.frame(), care, reply_to),
         Err(refusal) => reply_to.deliver(Ok(refusal)),
     }
 }

@@ -8,13 +8,30 @@ use super::cluster::Courier;
 use super::layout::Layout;
 use super::node::Track;
 use super::{Place, Shards};
-use crate::backend::{Dialect, ReplyTo};
+use crate::backend::{Dialect, Framing, ReplyTo};
 
 pub struct Lane {
     pub(super) shards: Rc<Shards>,
     pub(super) track: Track,
     /// Only in a Cluster.
     courier: Option<Rc<Courier>>,
+}
+
+/// What a command needs on its way.
+#[derive(Debug, Clone, Copy)]
+pub struct Care {
+    pub has_several_keys: bool,
+    pub framing: Framing,
+}
+
+impl Care {
+    #[inline]
+    pub fn trusted(has_several_keys: bool) -> Self {
+        Self {
+            has_several_keys,
+            framing: Framing::Trusted,
+        }
+    }
 }
 
 impl Lane {
@@ -49,14 +66,14 @@ impl Lane {
         layout: &Layout,
         place: Place,
         frame: &Bytes,
-        has_several_keys: bool,
+        care: Care,
         reply_to: ReplyTo,
     ) {
         if let Some(courier) = &self.courier {
-            return courier.send(place, frame, has_several_keys, reply_to);
+            return courier.send(place, frame, care, reply_to);
         }
         match layout.node(place) {
-            Ok(node) => node.link(self.track).send(frame, reply_to),
+            Ok(node) => node.link(self.track).send(frame, care.framing, reply_to),
             Err(refusal) => reply_to.deliver(Ok(refusal)),
         }
     }

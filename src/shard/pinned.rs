@@ -9,9 +9,9 @@ use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 
 use super::Stop;
-use super::merge::first_error;
+use super::merge::{first_error, is_error};
 use super::node::Node;
-use crate::backend::{Connection, Dialect, Error, Failure};
+use crate::backend::{Connection, Dialect, Error, Failure, Framing};
 use crate::resp::{self, Protocol, encode};
 
 /// For each node and worker. More than this are closed after use.
@@ -107,19 +107,46 @@ impl Pinned {
     /// Runs the commands that prepare for a client's. The first error among the replies stops it.
     pub async fn demand(&mut self, commands: &[Bytes]) -> Result<(), Stop> {
         let replies = self
-            .exchange(commands)
+            .exchange(commands, Framing::Trusted)
             .await
             .map_err(Stop::before_sending)?;
         first_error(&replies).map_or(Ok(()), |error| Err(error.into()))
     }
 
     /// One reply for each command, within the pool's `timeout`.
-    pub async fn exchange(&mut self, commands: &[Bytes]) -> Result<Vec<Bytes>, Failure> {
+    pub async fn exchange(
+        &mut self,
+        commands: &[Bytes],
+        framing: Framing,
+    ) -> Result<Vec<Bytes>, Failure> {
         commands.iter().for_each(|command| self.queue(command));
+        if framing == Framing::Checked {
+            return self.receive_checked(commands.len()).await;
+        }
         let mut replies = Vec::with_capacity(commands.len());
         while replies.len() < commands.len() {
             replies.push(self.receive().await?);
         }
+        Ok(replies)
+    }
+
+    async fn receive_checked(&mut self, count: usize) -> Result<Vec<Bytes>, Failure> {
+        let Wire {
+            connection, moved, ..
+        } = &mut self.wire;
+        let replies = async {
+            tokio::select! {
+                biased;
+                error = &mut *moved => {
+                    *moved = Box::pin(std::future::ready(error.clone()));
+                    Err(error)
+                }
+                replies = connection.receive_checked(count) => replies,
+            }
+        };
+        let replies = within_timeout(&self.node, replies).await;
+        let replies = replies.map_err(|error| failed(&self.node, error, true))?;
+        replies.iter().for_each(|reply| self.record(reply));
         Ok(replies)
     }
 
@@ -153,17 +180,24 @@ impl Pinned {
             () = interrupt => return self.last_words().await,
         };
         let reply = reply.map_err(|error| failed(&self.node, error, true))?;
-        self.release();
+        // A module's error may hold a line break, and then more of it is still to come.
+        if !is_error(&reply) {
+            self.release();
+        }
         Ok(Some(reply))
     }
 
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
         let frame = ready!(self.wire.poll_frame(cx))?;
+        self.record(&frame);
+        Poll::Ready(Ok(frame))
+    }
+
+    fn record(&self, frame: &[u8]) {
         let backend = &self.node.backend;
         backend.succeeded();
         backend.metrics.responses.increment();
         backend.metrics.response_bytes.add(frame.len());
-        Poll::Ready(Ok(frame))
     }
 
     async fn last_words(mut self) -> Result<Option<Bytes>, Failure> {

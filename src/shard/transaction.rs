@@ -11,6 +11,7 @@ use super::merge::{self, is_error};
 use super::node::Node;
 use super::pinned::Pinned;
 use super::{Answer, Lane, Place, Refusal, Shards, Stop};
+use crate::backend::Framing;
 use crate::command::{Route, Session, Spec, Topic};
 use crate::config::CrossShard;
 use crate::resp::{Aggregate, Limits, Protocol, Request, encode};
@@ -187,7 +188,9 @@ impl Batch {
 
     async fn run_shared(&self, node: &Node, lane: &Lane, preamble: &[Bytes]) -> Answer {
         check_multi(node, lane).await?;
-        let calls = node.link(lane.track).call_together(&self.frames(preamble));
+        let calls = node
+            .link(lane.track)
+            .call_together(&self.frames(preamble), self.framing());
         let mut outcomes = join_all(calls).await;
         // Only EXEC's outcome tells whether anything may have run.
         if let Some(Err(failure)) = outcomes.pop_if(|last| last.is_err()) {
@@ -198,7 +201,11 @@ impl Batch {
 
     async fn run_pinned(&self, mut pinned: Pinned, lane: &Lane, preamble: &[Bytes]) -> Answer {
         check_multi(&pinned.node, lane).await?;
-        let reply = conclusion(pinned.exchange(&self.frames(preamble)).await?);
+        let reply = conclusion(
+            pinned
+                .exchange(&self.frames(preamble), self.framing())
+                .await?,
+        );
         if !self.selects() && !is_error(&reply) {
             pinned.release();
         }
@@ -207,6 +214,10 @@ impl Batch {
 
     fn selects(&self) -> bool {
         self.commands.iter().any(|(spec, _)| is_select(spec))
+    }
+
+    fn framing(&self) -> Framing {
+        Framing::checked_if(self.commands.iter().any(|(spec, _)| spec.may_garble))
     }
 
     fn frames(&self, preamble: &[Bytes]) -> Vec<Bytes> {
@@ -246,7 +257,10 @@ fn place_of(
 /// Where an ACL forbids MULTI, the commands sent behind it would run one by one.
 async fn check_multi(node: &Node, lane: &Lane) -> Result<(), Stop> {
     if !node.takes_transactions.get() {
-        let replies = try_join_all(node.link(lane.track).call_together(&[MULTI, EXEC]));
+        let replies = try_join_all(
+            node.link(lane.track)
+                .call_together(&[MULTI, EXEC], Framing::Trusted),
+        );
         let replies = replies.await.map_err(Stop::before_sending)?;
         merge::first_error(&replies).map_or(Ok(()), Err)?;
         node.takes_transactions.set(true);

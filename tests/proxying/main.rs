@@ -6,6 +6,7 @@ mod corpus;
 mod differential;
 mod failures;
 mod fenced;
+mod garbling;
 mod key_space;
 mod learning;
 mod limits;

@@ -5,10 +5,11 @@ use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
+use bytes::Bytes;
 use tokio::task::yield_now;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
-use super::Shared;
+use super::{Shared, checks};
 use crate::backend::{Backoff, Connection, Error};
 
 pub(super) async fn run(link: Rc<Shared>) {
@@ -19,6 +20,7 @@ pub(super) async fn run(link: Rc<Shared>) {
         };
         link.backend.failed(&error);
         link.backend.watch_until_up();
+        link.checks.take();
         let pause = backoff.next_pause();
         let aborted = {
             let mut queue = link.queue.borrow_mut();
@@ -88,17 +90,23 @@ fn exchange(
     backoff: &mut Backoff,
     cx: &mut Context<'_>,
 ) -> Result<(), Error> {
-    while let Poll::Ready(reply) = connection.poll_frame(cx)? {
-        // A push answers nothing, and nobody on a shared connection has asked for one.
-        if reply.starts_with(b">") {
+    loop {
+        let next = link.queue.borrow().unanswered().start;
+        if link.checks.borrow().start_at(next) {
+            let Poll::Ready(replies) = checks::poll_stretch(link, connection, cx)? else {
+                break;
+            };
+            for reply in replies.into_iter().flatten() {
+                hand_out(link, reply, backoff)?;
+            }
             continue;
         }
-        let reply_to = link.queue.borrow_mut().answer(reply.len());
-        reply_to
-            .ok_or_else(|| Error::unasked(&reply))?
-            .deliver(Ok(reply));
-        link.backend.succeeded();
-        backoff.reset();
+        match connection.poll_frame(cx)? {
+            // A push answers nothing, and nobody on a shared connection has asked for one.
+            Poll::Ready(push) if push.starts_with(b">") => {}
+            Poll::Ready(reply) => hand_out(link, reply, backoff)?,
+            Poll::Pending => break,
+        }
     }
     let mut queue = link.queue.borrow_mut();
     if queue.is_worth_gathering() {
@@ -108,6 +116,17 @@ fn exchange(
     }
     let _ = connection.poll_write(cx, &mut queue.output)?;
     queue.note_written();
+    Ok(())
+}
+
+#[inline]
+fn hand_out(link: &Shared, reply: Bytes, backoff: &mut Backoff) -> Result<(), Error> {
+    let reply_to = link.queue.borrow_mut().answer(reply.len());
+    reply_to
+        .ok_or_else(|| Error::unasked(&reply))?
+        .deliver(Ok(reply));
+    link.backend.succeeded();
+    backoff.reset();
     Ok(())
 }
 

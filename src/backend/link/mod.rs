@@ -1,6 +1,7 @@
 //! One connection that many clients share. Requests go out in order, at most once, and each gets
 //! exactly one outcome.
 
+mod checks;
 mod driver;
 mod queue;
 
@@ -10,7 +11,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Backend, Dialect, Failure, Pending};
+use super::{Backend, Dialect, Failure, Framing, Pending};
+use checks::Checks;
 use queue::Queue;
 
 /// The reply's frame, or why there is none.
@@ -42,6 +44,7 @@ struct Shared {
     backend: Rc<Backend>,
     dialect: Dialect,
     queue: RefCell<Queue>,
+    checks: RefCell<Checks>,
 }
 
 impl Link {
@@ -52,6 +55,7 @@ impl Link {
             backend,
             dialect,
             queue,
+            checks: RefCell::default(),
         });
         tokio::task::spawn_local(driver::run(Rc::clone(&shared)));
         Self { shared }
@@ -63,22 +67,33 @@ impl Link {
 
     /// `frame` is one command, and must leave the connection's state as it found it.
     #[inline]
-    pub fn send(&self, frame: &Bytes, reply_to: ReplyTo) {
-        match self.refusal() {
-            None => self.shared.queue.borrow_mut().push(frame, reply_to),
-            Some(failure) => reply_to.deliver(Err(failure)),
+    pub fn send(&self, frame: &Bytes, framing: Framing, reply_to: ReplyTo) {
+        if let Some(failure) = self.refusal() {
+            return reply_to.deliver(Err(failure));
+        }
+        self.shared.queue.borrow_mut().push(frame, reply_to);
+        if framing == Framing::Checked {
+            checks::add(&self.shared, 1);
         }
     }
 
     /// Queues the command now, whether or not the result is awaited.
     pub fn call(&self, frame: &Bytes) -> Pending {
+        self.call_framed(frame, Framing::Trusted)
+    }
+
+    pub fn call_framed(&self, frame: &Bytes, framing: Framing) -> Pending {
         let (pending, reply_to) = Pending::new();
-        self.send(frame, reply_to);
+        self.send(frame, framing, reply_to);
         pending
     }
 
     /// Queues all of the commands with nothing between them, or none, as MULTI and ASKING need.
-    pub fn call_together<'a>(&self, frames: impl IntoIterator<Item = &'a Bytes>) -> Vec<Pending> {
+    pub fn call_together<'a>(
+        &self,
+        frames: impl IntoIterator<Item = &'a Bytes>,
+        framing: Framing,
+    ) -> Vec<Pending> {
         let refusal = self.refusal();
         let call = |frame| {
             let (pending, reply_to) = Pending::new();
@@ -88,7 +103,11 @@ impl Link {
             }
             pending
         };
-        frames.into_iter().map(call).collect()
+        let calls: Vec<Pending> = frames.into_iter().map(call).collect();
+        if framing == Framing::Checked && refusal.is_none() {
+            checks::add(&self.shared, calls.len());
+        }
+        calls
     }
 
     #[inline]

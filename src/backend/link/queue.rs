@@ -1,6 +1,7 @@
 //! The requests of a link that have no outcome yet.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::task::{Context, Waker};
 use std::time::Duration;
 
@@ -96,6 +97,12 @@ impl Queue {
 
     pub fn is_empty(&self) -> bool {
         self.entries.is_empty()
+    }
+
+    /// Requests are numbered as they are queued.
+    #[inline]
+    pub fn unanswered(&self) -> Range<usize> {
+        self.totals.ended.count..self.totals.queued.count
     }
 
     pub fn deadline(&self) -> Option<Instant> {

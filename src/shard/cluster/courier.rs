@@ -15,6 +15,7 @@ use rustc_hash::FxHashMap;
 use super::{Chase, SLOTS, is_redirection};
 use crate::backend::{Outcome, Recipient, ReplyTo};
 use crate::resp;
+use crate::shard::lane::Care;
 use crate::shard::node::{Node, Track};
 use crate::shard::{Answer, Place, Shards, Stop};
 
@@ -43,7 +44,7 @@ struct Line {
 
 struct Parcel {
     frame: Bytes,
-    has_several_keys: bool,
+    care: Care,
     reply_to: ReplyTo,
 }
 
@@ -58,19 +59,13 @@ impl Courier {
         })
     }
 
-    pub fn send(
-        self: &Rc<Self>,
-        slot: Place,
-        frame: &Bytes,
-        has_several_keys: bool,
-        reply_to: ReplyTo,
-    ) {
+    pub fn send(self: &Rc<Self>, slot: Place, frame: &Bytes, care: Care, reply_to: ReplyTo) {
         let frame = resp::detach(frame.clone());
         self.dispatch(
             slot,
             Parcel {
                 frame,
-                has_several_keys,
+                care,
                 reply_to,
             },
         );
@@ -94,14 +89,15 @@ impl Courier {
         if !line.is_open {
             return line.held.push(parcel);
         }
-        line.is_open = !parcel.has_several_keys;
+        line.is_open = !parcel.care.has_several_keys;
         let tag = self.sent.replace(self.sent.get() + 1) * SLOTS as u64 + slot as u64;
-        let frame = parcel.frame.clone();
+        let (frame, framing) = (parcel.frame.clone(), parcel.care.framing);
         line.flying.push_back((tag, parcel));
         // A link that refuses the command delivers at once.
         drop(lines);
         node.link(self.track).send(
             &frame,
+            framing,
             ReplyTo {
                 recipient: Rc::clone(self) as _,
                 tag,
@@ -117,17 +113,20 @@ impl Courier {
     ) {
         for (parcel, reply) in redirected {
             let chase = Chase::from(&self.shards, slot, Rc::clone(&node));
-            let answer = self.follow(chase, &parcel.frame, reply).await;
+            let answer = self.follow(chase, &parcel, reply).await;
             parcel.reply_to.deliver(answer.or_else(Stop::into_outcome));
         }
         self.release(slot);
     }
 
-    async fn follow(&self, mut chase: Chase<'_>, frame: &Bytes, mut reply: Bytes) -> Answer {
+    async fn follow(&self, mut chase: Chase<'_>, parcel: &Parcel, mut reply: Bytes) -> Answer {
         while chase.follows(&reply).await? {
             let link = chase.node.link(self.track);
             if let Some(last) = link
-                .call_together(chase.preamble().iter().chain([frame]))
+                .call_together(
+                    chase.preamble().iter().chain([&parcel.frame]),
+                    parcel.care.framing,
+                )
                 .pop()
             {
                 reply = last.await?;

@@ -15,12 +15,13 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::cluster::Chase;
+use super::lane::Care;
 use super::layout::Layout;
 use super::merge::is_error;
 use super::node::Node;
 use super::pinned::{Pinned, select};
 use super::{Answer, Lane, Place, Refusal, Stop};
-use crate::backend::{Outcome, Recipient, ReplyTo};
+use crate::backend::{Framing, Outcome, Recipient, ReplyTo};
 use crate::command::{Route, Spec};
 use crate::config::CrossShard;
 use crate::metrics::PoolMetrics;
@@ -121,7 +122,7 @@ impl Fenced {
             &layout,
             place,
             &script,
-            true,
+            Care::trusted(true),
             ReplyTo {
                 recipient,
                 tag: reply_to.tag,
@@ -159,7 +160,8 @@ impl Fenced {
         let mut pinned = Pinned::take(node, lane.dialect()).await?;
         pinned.demand(opening).await?;
         let closing = [self.command.frame().clone(), encode::command(&["EXEC"])];
-        let replies = pinned.exchange(&closing).await?;
+        let framing = Framing::checked_if(self.spec.may_garble);
+        let replies = pinned.exchange(&closing, framing).await?;
         if let Some(error) = replies.iter().find(|reply| is_error(reply)) {
             return Err(error.clone().into());
         }

@@ -148,7 +148,7 @@ impl Session {
             Route::Fenced => self.fenced(request, may_ask)?,
             Route::EveryShard(how) => {
                 let request = request.detached();
-                Step::answer(async move { lane.ask_every_shard(how, &request).await })
+                Step::answer(async move { lane.ask_every_shard(how, spec, &request).await })
             }
             Route::Scan => {
                 let request = request.detached();
