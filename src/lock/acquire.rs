@@ -63,11 +63,13 @@ pub async fn contend(group: &Group, key: &Key, wish: &Wish, ticket: Option<Ticke
     let mut may_reconnect = true;
     loop {
         let asked = group.gather(timeout).await?;
-        let mut attempt = Attempt::send(group, key, wish, ticket)?;
+        // A reload may have lowered `max_ttl` while this waited, and the guard covers no more.
+        let ttl = wish.ttl.min(group.context.rules.get().max_ttl);
+        let mut attempt = Attempt::send(group, key, wish, ttl, ticket)?;
         let verdict = attempt.call.verdict(asked + timeout, tally::acquire).await;
         let now = Instant::now();
         match verdict {
-            Acquire::Won => return attempt.keep(wish.ttl, asked, now).map(Ok),
+            Acquire::Won => return attempt.keep(ttl, asked, now).map(Ok),
             Acquire::Busy | Acquire::Split => return Ok(Err(attempt.refusal(verdict))),
             Acquire::LowFence if now < give_up || lead.is_none() => {
                 // A busy mark moves on while the next attempt travels. Starting at half the round
@@ -104,6 +106,7 @@ impl<'a> Attempt<'a> {
         group: &'a Group,
         key: &'a Key,
         wish: &Wish,
+        ttl: Duration,
         ticket: Option<Ticket>,
     ) -> Result<Self, NoQuorum> {
         let fence = CLOCK.propose(wall_us()).ok_or_else(|| {
@@ -113,13 +116,7 @@ impl<'a> Attempt<'a> {
         })?;
         // A token is never used twice, or a late clean-up would delete a later attempt's key.
         let token = Token::new(fence, wish.keepalive.is_some(), rand::random());
-        let call = group.ask(Operation::acquire(
-            key,
-            token,
-            &wish.owner,
-            wish.ttl,
-            ticket,
-        ));
+        let call = group.ask(Operation::acquire(key, token, &wish.owner, ttl, ticket));
         Ok(Self {
             group,
             key,
@@ -179,7 +176,7 @@ impl<'a> Attempt<'a> {
 impl Drop for Attempt<'_> {
     fn drop(&mut self) {
         if !self.is_kept {
-            let release = Operation::release(self.key, self.token, self.token.fence(), None);
+            let release = Operation::release(self.key, self.token, self.token.fence());
             self.group.undo(Rc::clone(&self.call), release);
         }
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::token::{Token, quick_hash};
-use crate::resp::{self, Malformed, Value};
+use crate::resp::Value;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Answer {
@@ -32,7 +32,8 @@ pub enum Answer {
         ttl: Duration,
         owner: Rc<[u8]>,
     },
-    Absent {
+    /// It does not have the key with this token, and could be healed.
+    Lacks {
         mark: u64,
     },
     /// It found the token's tombstone.
@@ -45,6 +46,13 @@ pub enum Answer {
 pub enum Ending {
     Released,
     Broken,
+}
+
+impl Ending {
+    pub fn among(answers: &[Answer]) -> Option<Self> {
+        let is_found = |ending: &Self| answers.contains(&Answer::Ended(*ending));
+        [Self::Broken, Self::Released].into_iter().find(is_found)
+    }
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -62,17 +70,6 @@ pub struct Page {
 }
 
 impl Answer {
-    #[inline]
-    pub fn decode(frame: &[u8]) -> Result<Self, Malformed> {
-        match frame {
-            b":1\r\n" => Ok(Self::Done),
-            b":0\r\n" => Ok(Self::NotHeld),
-            b":-1\r\n" => Ok(Self::NoVote),
-            b":-2\r\n" => Ok(Self::Queued),
-            _ => Self::detailed(&resp::decode(frame)?).ok_or(Malformed),
-        }
-    }
-
     /// Whether the master had its say, for or against.
     pub fn is_vote(&self) -> bool {
         !matches!(self, Self::Pending | Self::NoVote | Self::Unknown(_))
@@ -82,18 +79,27 @@ impl Answer {
         matches!(self, Self::Pending | Self::Unknown(_) | Self::Done)
     }
 
-    /// A word, a number, and for some a text and more.
-    fn detailed(value: &Value) -> Option<Self> {
+    /// A word alone, or a list of a word, a number and more.
+    pub fn decode(value: &Value) -> Option<Self> {
         use Value::{Array, BulkString, Integer};
-        let Array(parts) = value else { return None };
+        let parts = match value {
+            BulkString(word) if word == b"not held" => return Some(Self::NotHeld),
+            BulkString(word) if word == b"no vote" => return Some(Self::NoVote),
+            BulkString(word) if word == b"queued" => return Some(Self::Queued),
+            Array(parts) => parts,
+            _ => return None,
+        };
         let [BulkString(word), Integer(number), rest @ ..] = &parts[..] else {
             return None;
         };
-        let amount = u64::try_from(*number).ok();
-        let ttl = amount.map(Duration::from_millis);
+        let ttl = u64::try_from(*number).ok().map(Duration::from_millis);
         Some(match (&word[..], rest) {
-            (b"low", []) => Self::LowFence { mark: amount? },
-            (b"absent", []) => Self::Absent { mark: amount? },
+            (b"low", [BulkString(mark)]) => Self::LowFence {
+                mark: mark_in(mark)?,
+            },
+            (b"lacks", [BulkString(mark)]) => Self::Lacks {
+                mark: mark_in(mark)?,
+            },
             (b"held", [BulkString(head)]) => Self::Held {
                 holder: quick_hash(head),
                 ttl,
@@ -128,4 +134,8 @@ impl Answer {
             _ => return None,
         })
     }
+}
+
+pub fn mark_in(text: &[u8]) -> Option<u64> {
+    str::from_utf8(text).ok()?.parse().ok()
 }

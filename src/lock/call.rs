@@ -71,7 +71,7 @@ impl Call {
     pub async fn verdict<T: Default>(
         &self,
         deadline: Instant,
-        tally: fn(&[Answer]) -> Option<T>,
+        tally: impl Fn(&[Answer]) -> Option<T>,
     ) -> T {
         let decided = poll_fn(|cx| match tally(&self.answers()) {
             Some(verdict) => Poll::Ready(verdict),

@@ -17,7 +17,7 @@ use super::master::Master;
 use super::operation::Operation;
 use super::renewals::Renewals;
 use super::tally::quorum;
-use super::token::Token;
+use super::token::{Key, Token};
 use super::turnstile::Turnstile;
 
 /// The text of a NOQUORUM reply, after its prefix.
@@ -41,8 +41,8 @@ pub struct Group {
     pub turnstile: Turnstile,
     pub lines: Lines,
     pub renewals: Renewals,
-    /// Tokens that are being extended, and may be healed unless they are released first.
-    pub healable: RefCell<HashSet<Token>>,
+    /// Locks that are being extended, and may be healed unless they are released first.
+    pub healable: RefCell<HashSet<(Key, Token)>>,
 }
 
 impl Group {
@@ -171,7 +171,7 @@ impl Group {
             let reason = match (answer, &*master.standing()) {
                 (Answer::Unknown(cause), _) => format!("failed ({cause})"),
                 (Answer::LowFence { .. }, _) => "has seen a higher fence".to_owned(),
-                (Answer::Pending, Standing::Votes(_)) => "did not answer in time".to_owned(),
+                (Answer::Pending, Standing::Votes(_)) => "had not answered".to_owned(),
                 (Answer::NoVote, Standing::Votes(_)) => {
                     "was not ready, or is overloaded".to_owned()
                 }

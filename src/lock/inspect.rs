@@ -47,7 +47,7 @@ pub async fn break_lock(group: &Group, key: &Key) -> Result<bool, NoQuorum> {
         Some(token) => release(group, key, token, Ending::Broken).await,
         None => {
             group.lines.wake(key.bytes());
-            await_release(group, &group.ask(Operation::break_foreign(key))).await
+            await_release(group, &group.ask(Operation::evict(key))).await
         }
     });
     join_all(breaks)

@@ -7,13 +7,14 @@
 //! |---|---|
 //! | Commands | `service`, `handlers`, `scan`, `survey` |
 //! | One placement | `fleet`, `warden`, `notices` |
-//! | One lock | `wait`, `keepalive`, `inspect`, `acquire`, `extend`, `release` |
+//! | One lock | `wait`, `keepalive`, `inspect`, `acquire`, `extend`, `heal`, `release` |
 //! | One group | `group`, `turnstile`, `line`, `renewals`, `master`, `call`, `context`, `leases` |
 //! | Pure decisions | `tally`, `guard`, `plan`, `rules`, `fence` |
-//! | Formats | `command`, `operation`, `answer`, `token`, `scripts/` |
+//! | Formats | `command`, `batch`, `operation`, `answer`, `token`, `scripts/` |
 
 mod acquire;
 mod answer;
+mod batch;
 mod call;
 mod command;
 mod context;
@@ -23,6 +24,7 @@ mod fleet;
 mod group;
 mod guard;
 mod handlers;
+mod heal;
 mod inspect;
 mod keepalive;
 mod leases;

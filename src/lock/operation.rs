@@ -1,19 +1,12 @@
-//! The operations of `scripts/batch.lua`, and the batches that carry them. Pure.
+//! The operations of `scripts/batch.lua`. Pure.
 
-use std::sync::LazyLock;
+use std::ops::Range;
 use std::time::Duration;
-
-use bytes::BytesMut;
-use sha1::{Digest, Sha1};
 
 use super::answer::Ending;
 use super::command::Extension;
 use super::rules::millis;
 use super::token::{Key, Token};
-use crate::resp::{Aggregate, Malformed, encode, parse_integer};
-
-const SCRIPT: &str = include_str!("scripts/batch.lua");
-static SCRIPT_SHA: LazyLock<String> = LazyLock::new(|| hex::encode(Sha1::digest(SCRIPT)));
 
 /// A place in line, held for the first of a proxy's waiters.
 #[derive(Debug, Clone, Copy)]
@@ -23,14 +16,25 @@ pub struct Ticket {
     pub lease: Duration,
 }
 
-/// Encoded once, for all the masters that it goes to.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Class {
+    /// Its mark is read with those of the other acquires.
+    Acquire,
+    /// Its key is read with those of the other releases.
+    Release,
+    Tombstone,
+    Other,
+}
+
+/// Packed once, for all the masters that it goes to.
 #[derive(Debug)]
 pub struct Operation {
-    kind: u8,
-    /// The key, its bucket and three arguments, as bulk strings.
-    bytes: BytesMut,
-    key_end: usize,
-    bucket_end: usize,
+    pub class: Class,
+    pub bucket: u32,
+    /// Its kind, key, bucket and three arguments.
+    packed: Packer,
+    /// Where the bucket of an acquire, or the key of a release, lies in `packed`.
+    grouped: Range<usize>,
 }
 
 impl Operation {
@@ -41,202 +45,163 @@ impl Operation {
         ttl: Duration,
         ticket: Option<Ticket>,
     ) -> Self {
-        let kind = if ticket.is_some() { b'w' } else { b'a' };
-        let operation = Self::on(key, kind)
-            .value(token, owner)
-            .number(token.fence());
-        match ticket {
-            None => operation.number(millis(ttl)),
-            Some(Ticket {
-                arrival_us,
-                waiters,
-                lease,
-            }) => {
-                let (ttl, lease) = (millis(ttl), millis(lease));
-                operation.text(format!("{ttl} {arrival_us} {waiters} {lease}").as_bytes())
+        let kind = if ticket.is_some() { "wait" } else { "acquire" };
+        Self::new(Class::Acquire, kind, key, |args| {
+            args.value(token, owner).fence(token.fence());
+            match ticket {
+                None => args.digits(millis(ttl)),
+                Some(Ticket {
+                    arrival_us,
+                    waiters,
+                    lease,
+                }) => args.text(format!(
+                    "{} {arrival_us} {waiters} {}",
+                    millis(ttl),
+                    millis(lease)
+                )),
             }
-        }
+        })
     }
 
-    /// A master that finds no key raises its mark to `fence`. A tombstone of no duration lasts
-    /// a little longer than the key would have.
-    pub fn release(
-        key: &Key,
-        token: Token,
-        fence: u64,
-        tombstone: Option<(Ending, Duration)>,
-    ) -> Self {
-        let (kind, lasts) = match tombstone {
-            None => (b'r', Duration::ZERO),
-            Some((Ending::Released, lasts)) => (b'k', lasts),
-            Some((Ending::Broken, lasts)) => (b'b', lasts),
+    /// A master that finds no key raises its mark to `fence`.
+    pub fn release(key: &Key, token: Token, fence: u64) -> Self {
+        Self::new(Class::Release, "release", key, |args| {
+            args.text(token.text()).fence(fence).number(0)
+        })
+    }
+
+    /// A tombstone that `lasts` no time lasts a little longer than the key does.
+    pub fn bury(key: &Key, token: Token, ending: Ending, lasts: Duration) -> Self {
+        let how = match ending {
+            Ending::Released => "released",
+            Ending::Broken => "broken",
         };
-        Self::on(key, kind)
-            .text(&token.text())
-            .number(fence)
-            .number(millis(lasts))
+        Self::new(Class::Tombstone, "bury", key, |args| {
+            args.text(token.text()).text(how).number(millis(lasts))
+        })
     }
 
-    pub fn break_foreign(key: &Key) -> Self {
-        Self::bare(key, b'b')
+    /// Deletes a key that no proxy wrote.
+    pub fn evict(key: &Key) -> Self {
+        Self::bare("evict", key)
     }
 
     pub fn extend(key: &Key, token: Token, extension: Extension, max_ttl: Duration) -> Self {
         let (kind, time) = match extension {
-            Extension::By(time) => (b'e', time),
-            Extension::To(time) => (b's', time),
+            Extension::By(time) => ("add", time),
+            Extension::To(time) => ("reset", time),
         };
-        let operation = Self::on(key, kind).text(&token.text());
-        operation
-            .number(millis(time.min(max_ttl)))
-            .number(millis(max_ttl))
+        Self::new(Class::Other, kind, key, |args| {
+            args.text(token.text())
+                .number(millis(time))
+                .number(millis(max_ttl))
+        })
     }
 
     pub fn heal(key: &Key, token: Token, owner: &[u8], ttl: Duration, mark: u64) -> Self {
-        let operation = Self::on(key, b'h')
-            .value(token, owner)
-            .number(token.fence());
-        operation.text(format!("{} {mark}", millis(ttl)).as_bytes())
+        Self::new(Class::Other, "heal", key, |args| {
+            args.value(token, owner)
+                .fence(token.fence())
+                .text(format!("{} {mark:016}", millis(ttl)))
+        })
     }
 
     pub fn leave_line(key: &Key) -> Self {
-        Self::bare(key, b'x')
+        Self::bare("leave", key)
     }
 
     pub fn inspect(key: &Key) -> Self {
-        Self::bare(key, b'i')
+        Self::bare("inspect", key)
     }
 
     /// `key` is only there to fill its place.
     pub fn list(key: &Key, cursor: u64, pattern: &[u8], page_size: usize) -> Self {
-        Self::on(key, b'l')
-            .number(cursor)
-            .text(pattern)
-            .number(page_size as u64)
+        Self::new(Class::Other, "list", key, |args| {
+            args.digits(cursor).text(pattern).digits(page_size as u64)
+        })
     }
 
-    /// Releases go to every master, whatever its standing, and are safe to send twice.
-    pub fn is_release(&self) -> bool {
-        match self.kind {
-            b'r' | b'k' => true,
-            // Sent again later, a break with no token could hit the next foreign holder.
-            b'b' => !self.bytes[self.bucket_end..].starts_with(b"$0\r\n"),
-            _ => false,
-        }
+    /// What ends a lock goes to every master, whatever its standing, and is safe to send twice.
+    pub fn ends_a_lock(&self) -> bool {
+        matches!(self.class, Class::Release | Class::Tombstone)
     }
 
-    fn on(key: &Key, kind: u8) -> Self {
-        let mut bytes = BytesMut::with_capacity(key.bytes().len() + 160);
-        encode::bulk(&mut bytes, key.bytes());
-        let key_end = bytes.len();
-        encode::bulk_number(&mut bytes, key.bucket());
-        let bucket_end = bytes.len();
+    pub fn packed(&self) -> &[u8] {
+        &self.packed.0
+    }
+
+    pub fn grouped_read(&self) -> &[u8] {
+        &self.packed.0[self.grouped.clone()]
+    }
+
+    fn new(
+        class: Class,
+        kind: &str,
+        key: &Key,
+        args: impl FnOnce(&mut Packer) -> &mut Packer,
+    ) -> Self {
+        let bucket = key.bucket();
+        let mut packed = Packer(Vec::with_capacity(key.bytes().len() + 128));
+        let key_start = packed.text(kind).0.len();
+        let key_end = packed.text(key.bytes()).0.len();
+        let bucket_end = packed.digits(bucket.into()).0.len();
+        args(&mut packed);
+        let grouped = match class {
+            Class::Acquire => key_end..bucket_end,
+            Class::Release => key_start..key_end,
+            Class::Tombstone | Class::Other => 0..0,
+        };
         Self {
-            kind,
-            bytes,
-            key_end,
-            bucket_end,
+            class,
+            bucket,
+            packed,
+            grouped,
         }
     }
 
-    fn bare(key: &Key, kind: u8) -> Self {
-        Self::on(key, kind).text(b"").text(b"").text(b"")
+    fn bare(kind: &str, key: &Key) -> Self {
+        Self::new(Class::Other, kind, key, |args| {
+            args.text("").number(0).number(0)
+        })
+    }
+}
+
+/// Writes MessagePack values. Writing to memory cannot fail.
+#[derive(Debug, Default)]
+pub struct Packer(pub Vec<u8>);
+
+impl Packer {
+    /// As a string, since Redis's decoder is older than the binary type.
+    pub fn text(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
+        self.pieces(&[text.as_ref()])
     }
 
-    fn text(mut self, text: &[u8]) -> Self {
-        encode::bulk(&mut self.bytes, text);
+    pub fn number(&mut self, number: u64) -> &mut Self {
+        let _ = rmp::encode::write_uint(&mut self.0, number);
         self
     }
 
-    fn number(mut self, number: u64) -> Self {
-        encode::bulk_number(&mut self.bytes, number);
+    /// For a number that the script only passes on to a command.
+    fn digits(&mut self, number: u64) -> &mut Self {
+        self.text(itoa::Buffer::new().format(number))
+    }
+
+    fn fence(&mut self, fence: u64) -> &mut Self {
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(fence).as_bytes();
+        self.pieces(&[[b'0'; 16].get(digits.len()..).unwrap_or_default(), digits])
+    }
+
+    fn value(&mut self, token: Token, owner: &[u8]) -> &mut Self {
+        self.pieces(&[&token.value_head(), owner])
+    }
+
+    fn pieces(&mut self, pieces: &[&[u8]]) -> &mut Self {
+        let length: usize = pieces.iter().map(|piece| piece.len()).sum();
+        let _ = rmp::encode::write_str_len(&mut self.0, length as u32);
+        pieces
+            .iter()
+            .for_each(|piece| self.0.extend_from_slice(piece));
         self
-    }
-
-    fn value(mut self, token: Token, owner: &[u8]) -> Self {
-        let head = token.value_head();
-        encode::line(&mut self.bytes, b'$', head.len() + owner.len());
-        for piece in [&head, owner, b"\r\n"] {
-            self.bytes.extend_from_slice(piece);
-        }
-        self
-    }
-}
-
-pub struct Batch<'a> {
-    pub serial: u64,
-    /// Sends the script itself, so that the batch does not depend on the master's cache.
-    pub with_script: bool,
-    pub marker: &'a str,
-    pub proxy_id: &'a str,
-}
-
-impl Batch<'_> {
-    pub fn encode<'o>(
-        &self,
-        out: &mut BytesMut,
-        operations: impl ExactSizeIterator<Item = &'o Operation> + Clone,
-    ) {
-        let count = operations.len();
-        out.reserve(
-            operations
-                .clone()
-                .map(|op| op.bytes.len() + 1)
-                .sum::<usize>()
-                + 192,
-        );
-        encode::array_header(out, 7 + count * 5);
-        let (command, script) = match self.with_script {
-            true => ("EVAL", SCRIPT),
-            false => ("EVALSHA", SCRIPT_SHA.as_str()),
-        };
-        encode::bulk(out, command.as_bytes());
-        encode::bulk(out, script.as_bytes());
-        encode::bulk_number(out, count);
-        for op in operations.clone() {
-            out.extend_from_slice(&op.bytes[..op.key_end]);
-        }
-        encode::bulk_number(out, self.serial);
-        encode::bulk(out, self.marker.as_bytes());
-        encode::bulk(out, self.proxy_id.as_bytes());
-        encode::line(out, b'$', count);
-        out.extend(operations.clone().map(|op| op.kind));
-        out.extend_from_slice(b"\r\n");
-        for op in operations.clone() {
-            out.extend_from_slice(&op.bytes[op.key_end..op.bucket_end]);
-        }
-        for op in operations {
-            out.extend_from_slice(&op.bytes[op.bucket_end..]);
-        }
-    }
-}
-
-pub struct BatchReply<'a> {
-    pub votes: bool,
-    pub top_mark: u64,
-    pub answers: Aggregate<'a>,
-}
-
-impl<'a> BatchReply<'a> {
-    /// Checks that the reply is this very batch's: another's grants would make two holders.
-    pub fn open(frame: &'a [u8], serial: u64, operations: usize) -> Result<Self, Malformed> {
-        let mut answers = Aggregate::open(frame).ok_or(Malformed)?;
-        let mut number = || {
-            let line = answers.next()?.strip_suffix(b"\r\n")?;
-            let digits = line.rsplit(|byte| matches!(byte, b':' | b'\n')).next()?;
-            u64::try_from(parse_integer(digits)?).ok()
-        };
-        match (number(), number(), number()) {
-            (Some(echo), Some(votes), Some(top_mark))
-                if echo == serial && answers.left() == operations =>
-            {
-                Ok(Self {
-                    votes: votes == 1,
-                    top_mark,
-                    answers,
-                })
-            }
-            _ => Err(Malformed),
-        }
     }
 }

@@ -29,11 +29,7 @@ impl Plan {
     pub fn of(pool: &config::Pool) -> Result<Self, &'static str> {
         let (groups, db, placement, chooser) = match (&pool.locks.groups[..], &pool.data.source) {
             ([_, ..], _) => {
-                let mut groups = pool.locks.groups.clone();
-                // The order in the file means nothing.
-                groups
-                    .iter_mut()
-                    .for_each(|group| group.masters.sort_by(|a, b| a.name.cmp(&b.name)));
+                let groups = pool.locks.groups.clone();
                 let names = groups.iter().map(|group| group.name.clone()).collect();
                 let placement = describe_groups(&groups);
                 (groups, 0, placement, Chooser::ByName(names))

@@ -26,22 +26,25 @@ pub async fn release(
 }
 
 pub fn send_release(group: &Group, key: &Key, token: Token, ending: Ending) -> Rc<Call> {
+    // Woken first, a local waiter queues its acquire in time to travel with this release.
+    group.lines.wake(key.bytes());
+    stop_prolonging(group, key, token, ending);
+    // Tokens are input: a made-up one must not push the marks into the future.
+    let fence = Some(token.fence()).filter(|fence| *fence <= fence_clock());
+    group.ask(Operation::release(key, token, fence.unwrap_or(0)))
+}
+
+/// Sees to it that no proxy renews or heals this lease any more.
+pub fn stop_prolonging(group: &Group, key: &Key, token: Token, ending: Ending) {
     if ending == Ending::Released {
         group.renewals.stop(key, token);
     }
-    let mut healable = group.healable.borrow_mut();
-    if !healable.is_empty() {
-        healable.remove(&token);
+    if !group.healable.borrow().is_empty() {
+        group.healable.borrow_mut().remove(&(key.clone(), token));
     }
-    // Woken first, a local waiter queues its acquire in time to travel with this release.
-    group.lines.wake(key.bytes());
-    // Tokens are input: a made-up one must not push the marks into the future.
-    let fence = Some(token.fence())
-        .filter(|fence| *fence <= fence_clock())
-        .unwrap_or(0);
-    let needs_tombstone = token.is_keepalive() || ending == Ending::Broken;
-    let tombstone = needs_tombstone.then(|| (ending, tombstone_life(group)));
-    group.ask(Operation::release(key, token, fence, tombstone))
+    if token.is_keepalive() || ending == Ending::Broken {
+        group.ask(Operation::bury(key, token, ending, tombstone_life(group)));
+    }
 }
 
 pub async fn await_release(group: &Group, call: &Call) -> Result<bool, NoQuorum> {

@@ -5,11 +5,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::answer::Ending;
 use super::command::{Action, Command};
 use super::fleet::Fleet;
 use super::handlers::{Reply, handle};
 use super::keepalive::CallerHandle;
 use super::plan::Plan;
+use super::release::stop_prolonging;
 use super::rules::Rules;
 use crate::config;
 use crate::metrics::PoolMetrics;
@@ -75,12 +77,15 @@ impl Locks {
 
     /// For an UNLOCK that may not be carried out: its lease must still run out.
     pub fn forgo(&self, command: &Command) {
-        if let (Action::Unlock(Some(token)), Some(fleet)) = (&command.action, self.running()) {
+        if let (Action::Unlock(Some(token)), Ok(fleet)) = (&command.action, self.fleet_for(command))
+        {
             let key = fleet.key_of(&command.name);
-            fleet
-                .group_of(&command.name, &key)
-                .renewals
-                .stop(&key, *token);
+            stop_prolonging(
+                fleet.group_of(&command.name, &key),
+                &key,
+                *token,
+                Ending::Released,
+            );
         }
     }
 

@@ -107,7 +107,9 @@ async fn look(server: &Server, dialect: Dialect, probe: &Probe, in_time: Duratio
     let asked = async {
         let mut connection = backend.connect(dialect).await?;
         let sent = Instant::now();
-        connection.output.push(&probe.encode(&unique_id()));
+        connection
+            .output
+            .push(&probe.encode(&server.name, &unique_id()));
         let reply = timeout(in_time, connection.receive())
             .await
             .map_err(|_| Error::TimedOut)??;

@@ -122,13 +122,13 @@ proptest! {
     fn an_extension_promises_no_more_than_a_majority_of_keys_have(arrivals in arrivals(prop_oneof![
         4 => (1..6_u64).prop_map(extended),
         1 => Just(Answer::NotHeld),
-        1 => Just(Answer::Absent { mark: 0 }),
+        1 => Just(Answer::Lacks { mark: 0 }),
     ])) {
         let (verdict, then, all) = play(&arrivals, extend);
         let lasts = |answers: &[Answer], least: Duration| {
             is_majority(answers, |answer| matches!(answer, Answer::Extended { ttl, .. } if *ttl >= least))
         };
-        let denies = |answer: &Answer| matches!(answer, Answer::NotHeld | Answer::Absent { .. });
+        let denies = |answer: &Answer| matches!(answer, Answer::NotHeld | Answer::Lacks { .. });
         match verdict {
             Extend::Won(ttl) => {
                 prop_assert!(lasts(&then, ttl) && !lasts(&then, ttl + Duration::from_millis(1)));

@@ -7,7 +7,7 @@ use std::rc::Rc;
 /// The proxy's own keys start with this, so no lock's may.
 pub const RESERVED_PREFIX: &[u8] = b"redlock-proxy:";
 /// Part of the stored layout: every proxy must put a key in the same bucket.
-const BUCKETS: u32 = 4096;
+pub const BUCKETS: u32 = 4096;
 const TOKEN_BYTES: usize = 40;
 const OWNER_SEPARATOR: u8 = b'|';
 const KEEPALIVE_FLAG: u8 = 1;

@@ -231,3 +231,67 @@ fn a_waiting_masters_absent_is_no_denial() {
     unlock(&proxy, "a", &grant).assert_error("NOQUORUM", &[]);
     wait_for_keys(&masters, "a", 0);
 }
+
+#[test]
+fn a_replacement_that_has_served_another_pool_still_waits() {
+    let masters = Redis::start_many(4);
+    let proxy = proxy_on(&masters[..3], &[PATIENT]);
+    proxy_on(&masters[3..], &[PATIENT, "restart_guard: auto"]).kill();
+    masters[3].call("DEL redlock-proxy:v1:placement:lock:");
+    lock_only_on(&masters[..3], &[1, 2], &proxy, "LOCK a 60000");
+    masters[2].kill();
+    proxy.reload_pool(named_locks(
+        &[&masters[0], &masters[1], &masters[3]],
+        &[PATIENT],
+    ));
+    proxy.wait_for_log("master C of pool main has no vote: it is waiting");
+    assert!(proxy.call("LOCK a 60000").is_nil());
+}
+
+#[test]
+fn a_waiter_gets_no_more_than_a_max_ttl_that_was_lowered_meanwhile() {
+    let (masters, proxy) = rig(3, &[PATIENT]);
+    let held = proxy.call("LOCK a 60000").grant();
+    let mut next = waiter(&proxy, "LOCK a 60000 WAIT 60000", 1);
+    proxy.reload_pool(named_locks(&masters, &[PATIENT, "max_ttl: 20000"]));
+    proxy.wait_for_log("reloaded");
+    assert_eq!(unlock(&proxy, "a", &held), 1);
+    assert!(next.read().grant().validity < 20_000);
+}
+
+#[test]
+fn a_lock_is_healed_although_rivals_never_stop_trying() {
+    let (masters, proxy) = rig(3, &[PATIENT]);
+    let grant = lock_only_on(&masters, &[0, 1], &proxy, "LOCK a 60000");
+    let is_healed = || masters[2].call("GET lock:a").contains(&grant.token);
+    std::thread::scope(|scope| {
+        let rival = || {
+            let (mut client, started) = (proxy.client(), Instant::now());
+            while proxy.metric("redlock_lock_heals_total", &[]) == Some(0.0) {
+                assert!(started.elapsed() < testbed::PATIENCE);
+                assert!(
+                    client
+                        .pipeline(&["LOCK a 60000"; 100])
+                        .iter()
+                        .all(|reply| reply.is_nil())
+                );
+            }
+        };
+        (0..2).for_each(|_| drop(scope.spawn(rival)));
+        wait_until("healing", || {
+            extend(&proxy, "a", &grant, "60000 RESET").int() > 0 && is_healed()
+        });
+    });
+}
+
+#[test]
+fn a_waiting_master_does_not_keep_an_old_key_alive() {
+    let (masters, proxy) = rig(3, &[PATIENT]);
+    let grant = proxy.call("LOCK a 30000").grant();
+    wait_for_keys(&masters, "a", 3);
+    masters[0].restart_from(&masters[0].snapshot());
+    proxy.wait_for_log("master A of pool main has no vote");
+    assert!(extend(&proxy, "a", &grant, "60000 RESET").int() > 30_000);
+    flush_masters(&proxy);
+    assert!(masters[0].call("PTTL lock:a").int() <= 30_000);
+}

@@ -10,7 +10,7 @@ fn deliver(relay: &Relay, master: &Redis) {
     master.call("CONFIG RESETSTAT");
     relay.release(Requests);
     wait_until("the held batch to run", || {
-        master.info("cmdstat_mget").is_some()
+        master.info("cmdstat_evalsha").is_some()
     });
 }
 
@@ -125,7 +125,7 @@ fn pause_before_healing(
     masters[2].call("CONFIG RESETSTAT");
     relays[2].hold(Replies);
     assert!(extend(proxy, "healed", grant, 1000).int() > 0);
-    relays[2].wait_until_holding(Replies, "absent");
+    relays[2].wait_until_holding(Replies, "lacks");
     relays[2].hold(Requests);
     relays[2].release(Replies);
     relays[2].wait_until_holding(Requests, "healed");

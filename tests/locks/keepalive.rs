@@ -84,3 +84,29 @@ fn without_a_quorum_the_connection_closes_before_the_lease_ends() {
     masters.iter().for_each(Redis::thaw);
     wait_for_keys(&masters, "a", 3);
 }
+
+#[test]
+fn an_unlock_of_another_name_does_not_end_renewal() {
+    let (masters, proxy) = rig(3, &[PATIENT]);
+    let mut holder = proxy.client();
+    let grant = holder.call(KEPT).grant();
+    assert_eq!(unlock(&proxy, "b", &grant), 0);
+    flush_masters(&proxy);
+    masters[2].call("DEL lock:a");
+    outlive_the_lease(&masters[0]);
+}
+
+#[test]
+fn an_unlock_that_another_proxy_holds_back_still_ends_renewal() {
+    let (masters, proxy) = rig(3, &[PATIENT]);
+    let shard = Redis::start();
+    let other =
+        start(testbed::servers([&shard]) + "timeout: 100\n" + &named_locks(&masters, &[PATIENT]));
+    wait_for_voters(&other, 3);
+    let mut holder = proxy.client();
+    let unlock = format!("UNLOCK a {}", holder.call(KEPT).grant().token);
+    shard.freeze();
+    other.client().pipeline(&["SET k v", &unlock])[1].assert_error("ERR not released", &[]);
+    wait_for_keys(&masters, "a", 0);
+    assert_eq!(holder.call("PING"), "PONG");
+}

@@ -122,7 +122,7 @@ fn votes_that_come_too_late_are_never_a_grant() {
     masters[..3].iter().for_each(Redis::freeze);
     proxy
         .call("LOCK a 1000")
-        .assert_error("NOQUORUM", &["did not answer in time"]);
+        .assert_error("NOQUORUM", &["had not answered"]);
 
     // The votes arrive while the proxy itself stands still, until the keys have expired.
     let mut client = proxy.client();

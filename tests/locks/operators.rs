@@ -54,7 +54,8 @@ fn lockinfo_shows_the_holder_but_never_a_token() {
 #[test]
 fn a_foreign_key_counts_as_held_and_only_lockbreak_removes_it() {
     let (masters, proxy) = rig(3, &[PATIENT]);
-    for create in ["SET lock:a their-secret", "RPUSH lock:a item"] {
+    let look_alike = format!("SET lock:a {}|x", "AB".repeat(20));
+    for create in ["SET lock:a their-secret", "RPUSH lock:a item", &look_alike] {
         masters.iter().for_each(|master| drop(master.call(create)));
         assert!(proxy.call("LOCK a 60000").is_nil());
         let info = proxy.call("LOCKINFO a");

@@ -88,7 +88,7 @@ impl Admission {
         } else if report.run_id.is_empty() {
             Standing::NoRunId
         } else if report.history == History::Voter {
-            Standing::Votes(report.marker.as_str().into())
+            Standing::Votes(format!("voter:{}", report.marker).into())
         } else {
             self.unadmitted(rules.guard, report, names, contacts)
         }

@@ -40,8 +40,8 @@ pub struct Probe {
 }
 
 impl Probe {
-    /// `new_marker` must be unique; it is used if the master needs a marker.
-    pub fn encode(&self, new_marker: &str) -> Bytes {
+    /// `new_marker` must be unique; it is used if the master has no marker under this name.
+    pub fn encode(&self, master_name: &str, new_marker: &str) -> Bytes {
         let mode = match self.mode {
             Mode::Plain => "plain",
             Mode::Look => "look",
@@ -65,6 +65,7 @@ impl Probe {
             &self.prefix,
             &self.placement,
             claims,
+            master_name,
         ])
     }
 }

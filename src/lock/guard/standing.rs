@@ -7,7 +7,7 @@ use crate::lock::rules::millis;
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Standing {
-    /// With the marker that was verified; empty without the guard.
+    /// With the field of its state that shows so; empty without the guard.
     Votes(Rc<str>),
     /// Being looked at. This is settled within a few round trips, or a timeout.
     Starting,

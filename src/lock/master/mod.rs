@@ -108,7 +108,7 @@ impl Master {
         let standing = self.standing();
         let is_lost = matches!(*standing, Standing::Unreachable(_));
         let queued = self.queue.borrow().len();
-        let is_taken = match (call.operation.is_release(), is_lost) {
+        let is_taken = match (call.operation.ends_a_lock(), is_lost) {
             (true, true) => queued + self.in_flight.get() < MAX_OWED,
             (true, false) => queued < MAX_QUEUED + MAX_OWED,
             (false, _) => standing.is_worth_asking() && queued < MAX_QUEUED,
@@ -149,7 +149,7 @@ impl Master {
         queue
             .iter()
             .for_each(|call| call.answer(self.index, Answer::NoVote));
-        queue.retain(|call| call.operation.is_release() && call.is_needed_on(self.index));
+        queue.retain(|call| call.operation.ends_a_lock() && call.is_needed_on(self.index));
         queue.truncate(MAX_OWED);
     }
 

@@ -6,16 +6,17 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
+use smallvec::SmallVec;
 use tokio::time::{Sleep, sleep};
 
 use super::Master;
 use crate::backend::{Backend, Connection, Error};
 use crate::lock::answer::Answer;
+use crate::lock::batch::{Batch, BatchReply};
 use crate::lock::call::Call;
 use crate::lock::context::unique_id;
 use crate::lock::fence::CLOCK;
 use crate::lock::guard::{Contact, Probe, Standing};
-use crate::lock::operation::{Batch, BatchReply};
 use crate::resp;
 
 /// Keeps a script to about a millisecond, and far below Lua's limit on `unpack`.
@@ -27,8 +28,8 @@ const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const FAILED_PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// How long past its timeout a silent connection is kept before a new one is tried.
 const SILENCE_LIMIT: Duration = Duration::from_secs(2);
-/// No marker is this, so a master that is sent it does not vote.
-const NO_MARKER: &str = "-";
+/// No master has this field, so one that is asked for it does not vote.
+const NO_VOTER: &str = "-";
 
 enum Sent {
     Batch {
@@ -185,16 +186,16 @@ impl<'a> Session<'a> {
             }
             return Ok(());
         }
-        let reply = BatchReply::open(frame, serial, calls.len())?;
+        let reply = BatchReply::read(frame, serial)?;
         CLOCK.learn(reply.top_mark);
-        if voting && !reply.votes && self.master.standing().votes() {
+        if voting && reply.has_abstained() && self.master.standing().votes() {
             // Its marker is gone, as after FLUSHALL.
             self.contact = Some(Contact::Expected);
             self.last_probe = None;
             self.publish_contact();
         }
-        for (call, answer) in calls.iter().zip(reply.answers) {
-            call.answer(index, Answer::decode(answer)?);
+        for (call, answer) in calls.iter().zip(reply.answers()) {
+            call.answer(index, answer);
         }
         Ok(())
     }
@@ -232,7 +233,9 @@ impl<'a> Session<'a> {
         if now < due && self.last_probe.as_ref() == Some(probe) {
             return;
         }
-        self.connection.output.push(&probe.encode(&unique_id()));
+        self.connection
+            .output
+            .push(&probe.encode(&self.backend.name, &unique_id()));
         self.backend.metrics.requests.increment();
         self.in_flight
             .push_back((now, Sent::Probe(Box::new(probe.clone()))));
@@ -249,22 +252,21 @@ impl<'a> Session<'a> {
         if is_refusing || *standing == Standing::Starting {
             return;
         }
-        let marker = match &*standing {
-            Standing::Votes(marker) => marker,
-            _ => NO_MARKER,
+        let voter = match &*standing {
+            Standing::Votes(field) => field,
+            _ => NO_VOTER,
         };
         while let Some(calls) = self.next_batch() {
             self.serial += 1;
             let batch = Batch {
                 serial: self.serial,
                 with_script: !std::mem::replace(&mut self.is_script_cached, true),
-                marker,
+                voter,
                 proxy_id: &self.master.context.proxy_id,
             };
-            batch.encode(
-                self.connection.output.tail(),
-                calls.iter().map(|call| &call.operation),
-            );
+            let operations: SmallVec<[_; 32]> = calls.iter().map(|call| &call.operation).collect();
+            batch.encode(self.connection.output.tail(), &operations);
+            drop(operations);
             self.backend.metrics.requests.increment();
             self.batches_in_flight += 1;
             self.master.in_flight.update(|count| count + calls.len());
@@ -328,7 +330,11 @@ impl<'a> Session<'a> {
         calls
             .iter()
             .for_each(|call| call.answer(self.master.index, unknown.clone()));
-        self.requeue(calls.into_iter().filter(|call| call.operation.is_release()));
+        self.requeue(
+            calls
+                .into_iter()
+                .filter(|call| call.operation.ends_a_lock()),
+        );
     }
 }
 

@@ -1,280 +1,209 @@
 -- Runs a batch of lock operations on one master, in order. docs/safety.md has the stored layout.
 --
--- KEYS: each operation's lock key.
--- ARGV: a serial number, the marker that the proxy verified ('' with no guard), the proxy's id,
---       one letter per operation, each operation's bucket, then three arguments for each.
--- Reply: the serial number, whether this master votes, its top mark, then each operation's answer.
+-- ARGV: a serial number, then one or more runs. No two operations in a run share a bucket, so a
+--   run's reads can all be made first, and its deletes and marks all written last.
+-- A run, in MessagePack: the field that shows that this master votes ('' with no guard), the
+--   proxy's id, how many acquires and releases it has, the acquires' buckets, the releases' keys,
+--   and for each operation its kind, key, bucket and three arguments.
+-- Reply: the serial number alone if every operation was done. Otherwise a list: the serial number,
+--   the top mark, and the index and answer of each operation that has more to say.
 --
--- A redis.call costs more than all the Lua around it, so reads, deletes and marks are grouped.
+-- The shape follows from measured costs. An argument costs four times a packed value, a list reply
+-- as much as a redis.call, and tonumber six times a comparison of text: so fences and marks are
+-- always 16 digits, and are compared as text.
 
-local call, try, sub, tonumber = redis.call, redis.pcall, string.sub, tonumber
+local call = redis.call
 
 local STATE = 'redlock-proxy:v1:state'
 local ANY_LINE = 'redlock-proxy:v1:lines'
-local LINE = 'redlock-proxy:v1:line:'
-local TICKET = 'redlock-proxy:v1:ticket:'
-local TOMBSTONE = 'redlock-proxy:v1:ended:'
-local WAKE = 'redlock-proxy:v1:wake:'
-local TOKEN_BYTES = 40
-local DONE, NOT_HELD, NO_VOTE, QUEUED = 1, 0, -1, -2
+local NO_MARK = '0000000000000000'
 
-local marker, proxy, kinds, count = ARGV[2], ARGV[3], ARGV[4], #KEYS
-local state = call('HMGET', STATE, 'voter', 'top', unpack(ARGV, 5, 4 + count))
-local found = call('MGET', ANY_LINE, unpack(KEYS))
-local votes = marker == '' or state[1] == marker
-local top, top_text = tonumber(state[2]) or 0, nil
-local any_line = found[1]
-
--- What this batch has changed since those reads, and the writes that it has put off.
-local values, marks = {}, {}
-local raised, raised_count = {}, 0
-local doomed, doomed_count = {}, 0
-
-local function delete_doomed()
-  if doomed_count > 0 then
-    call('DEL', unpack(doomed, 1, doomed_count))
-    doomed_count = 0
-  end
-end
-
-local function raise_mark(bucket, fence, fence_text)
-  marks[bucket] = fence
-  raised[raised_count + 1], raised[raised_count + 2] = bucket, fence_text
-  raised_count = raised_count + 2
-  if fence > top then
-    top, top_text = fence, fence_text
-  end
-end
-
--- The proxy whose live ticket is first in line, if any.
-local function first_in_line(key)
+-- The proxy whose live ticket is first in line, if any. With `wake` it is told, unless it is the
+-- caller, which wakes its own waiters. An ACL that forbids PUBLISH only makes it poll.
+local function first_in_line(key, proxy, wake)
+  local line = 'redlock-proxy:v1:line:' .. key
   while true do
-    local first = call('ZRANGE', LINE .. key, '0', '0')[1]
-    if not first or call('EXISTS', TICKET .. first .. ':' .. key) == 1 then
+    local first = call('ZRANGE', line, '0', '0')[1]
+    if not first then
+      return nil
+    elseif call('EXISTS', 'redlock-proxy:v1:ticket:' .. first .. ':' .. key) == 1 then
+      if wake and first ~= proxy then
+        redis.pcall('PUBLISH', 'redlock-proxy:v1:wake:' .. first, key)
+      end
       return first
     end
-    call('ZREM', LINE .. key, first)
+    call('ZREM', line, first)
   end
 end
 
--- A proxy wakes its own waiters. Its ACL may forbid PUBLISH, which only makes the others poll.
-local function wake(first, key)
-  if first and first ~= proxy then
-    try('PUBLISH', WAKE .. first, key)
+-- Each operation returns its answer, which is nil for "done", and whether to raise the mark.
+
+local function acquire(key, value, fence, ttl, mark, is_queued)
+  local set = not is_queued and (mark or NO_MARK) < fence
+    and redis.pcall('SET', key, value, 'NX', 'PX', ttl)
+  if set then
+    return set.err and { 'failed', 0, set.err }, not set.err
   end
+  local left = call('PTTL', key)
+  if left ~= -2 then
+    return { 'held', left, string.sub(call('MGET', key)[1] or '', 1, 41) }
+  end
+  return is_queued and 'queued' or { 'low', 0, mark }
 end
 
-local function held(key, value)
-  return { 'held', call('PTTL', key), value and sub(value, 1, TOKEN_BYTES + 1) or '' }
-end
-
-local function acquire(key, value, bucket, mark, new_value, fence_text, ttl, is_waiter)
-  if value then
-    return held(key, value)
-  end
-  local first = any_line and first_in_line(key)
-  if first and not (is_waiter and first == proxy) then
-    return QUEUED, first
-  end
-  local fence = tonumber(fence_text)
-  if mark >= fence then
-    return { 'low', mark }
-  end
-  if values[key] == false then
-    delete_doomed()
-  end
-  -- NX, because MGET takes a key of another type for an absent one.
-  local set = try('SET', key, new_value, 'NX', 'PX', ttl)
-  if not set then
-    return held(key)
-  elseif set.err then
-    return { 'failed', 0, set.err }
-  end
-  values[key] = new_value
-  raise_mark(bucket, fence, fence_text)
-  return DONE
-end
-
-local function release(key, value, bucket, mark, token, fence_text)
-  if value and sub(value, 1, TOKEN_BYTES) == token then
-    values[key] = false
-    doomed_count = doomed_count + 1
-    doomed[doomed_count] = key
-    if any_line then
-      wake(first_in_line(key), key)
-    end
-    return DONE
-  end
-  -- This may have overtaken its acquire, which must then be refused.
-  local fence = tonumber(fence_text)
-  if fence > mark then
-    raise_mark(bucket, fence, fence_text)
-  end
-  return votes and NOT_HELD or NO_VOTE
-end
-
--- The rest is off the hot path, so its functions are made only for a batch that needs them.
-local function rarer_operations()
-  local operations = {}
-
-  local function is_ours(value)
-    return value and string.find(value, '^%x+|') and sub(value, 41, 41) == '|'
-  end
-
-  -- With no `ms`, the tombstone only has to outlast the lease's next renewal.
-  local function bury(key, token, how, ms)
-    if ms == '0' then
-      ms = math.max(call('PTTL', key), 0) + 1000
-    end
-    -- Out of memory, a script may go on writing once it has deleted.
-    call('DEL', TOMBSTONE)
-    call('SET', TOMBSTONE .. token, how, 'NX', 'PX', ms)
-  end
-
-  local function extend(key, value, mark, token, ttl_for)
-    local left = value and sub(value, 1, TOKEN_BYTES) == token and call('PTTL', key)
-    -- Time stands still in a script: a key with no time left is found, but must not be revived.
-    if left and left > 0 then
-      local ttl = math.max(left, ttl_for(left))
-      call('PEXPIRE', key, ttl)
-      return { 'extended', ttl, value }
-    end
-    local how = call('GET', TOMBSTONE .. token)
-    return how and { 'ended', 0, how } or value and NOT_HELD or { 'absent', mark }
-  end
-
-  -- Acquire, for the head of a proxy's line.
-  function operations.w(key, value, bucket, mark, new_value, fence_text, rest)
-    local ttl, arrival, waiters, lease = string.match(rest, '(%d+) (%d+) (%d+) (%d+)')
-    local moved = try('ZADD', LINE .. key, 'CH', arrival, proxy)
+-- Whatever is not a plain acquire or release. It is one function because each costs every call.
+local function other(proxy, kind, key, bucket, a, b, c, mark)
+  local line = 'redlock-proxy:v1:line:' .. key
+  local ticket = 'redlock-proxy:v1:ticket:' .. proxy .. ':' .. key
+  if kind == 'wait' then
+    local ttl, arrival, waiters, lease = string.match(c, '(%d+) (%d+) (%d+) (%d+)')
+    local moved = redis.pcall('ZADD', line, 'CH', arrival, proxy)
     if type(moved) == 'table' then
       return { 'failed', 0, moved.err }
     end
-    call('PEXPIRE', LINE .. key, lease)
-    call('SET', TICKET .. proxy .. ':' .. key, waiters, 'PX', lease)
-    any_line = call('SET', ANY_LINE, '1', 'PX', lease)
-    local answer, first = acquire(key, value, bucket, mark, new_value, fence_text, ttl, true)
-    if moved == 1 then
-      wake(first, key)
+    call('PEXPIRE', line, lease)
+    call('SET', ticket, waiters, 'PX', lease)
+    if not call('SET', ANY_LINE, '1', 'PX', lease, 'GET') then
+      call('HSET', STATE, 'lines', '1')
     end
-    return answer
-  end
-
-  -- Leave the line.
-  function operations.x(key, value)
-    call('ZREM', LINE .. key, proxy)
-    call('DEL', TICKET .. proxy .. ':' .. key)
-    if not value then
-      wake(first_in_line(key), key)
+    local answer, is_granted = acquire(key, a, b, ttl, mark, first_in_line(key) ~= proxy)
+    if answer == 'queued' and moved == 1 then
+      -- If this ticket was first until now, nobody has told the one that is.
+      first_in_line(key, proxy, true)
     end
-    return DONE
-  end
-
-  -- Release a KEEPALIVE lock.
-  function operations.k(key, value, bucket, mark, token, fence_text, ms)
-    bury(key, token, 'released', ms)
-    return release(key, value, bucket, mark, token, fence_text)
-  end
-
-  -- Break this token's lock, or with no token a key that no proxy wrote.
-  function operations.b(key, value, bucket, mark, token, fence_text, ms)
-    if token ~= '' then
-      bury(key, token, 'broken', ms)
-      return release(key, value, bucket, mark, token, fence_text)
-    elseif is_ours(value) or call('DEL', key) == 0 then
-      return votes and NOT_HELD or NO_VOTE
-    end
-    values[key] = false
-    wake(first_in_line(key), key)
-    return DONE
-  end
-
-  -- Extend by `ms`.
-  function operations.e(key, value, _, mark, token, ms, max_ttl)
-    return extend(key, value, mark, token, function(left)
-      return math.min(left + ms, tonumber(max_ttl))
-    end)
-  end
-
-  -- Extend to `ms`.
-  function operations.s(key, value, _, mark, token, ms)
-    return extend(key, value, mark, token, function()
-      return tonumber(ms)
-    end)
-  end
-
-  -- Heal: an unchanged mark shows that nobody was granted this lock since it was found absent.
-  function operations.h(key, _, bucket, mark, new_value, fence_text, rest)
-    local ttl, mark_then = string.match(rest, '(%d+) (%d+)')
-    local has_ended = call('EXISTS', TOMBSTONE .. sub(new_value, 1, TOKEN_BYTES)) == 1
-    if has_ended or mark ~= tonumber(mark_then) then
-      return NOT_HELD
-    end
-    local set = try('SET', key, new_value, 'NX', 'PX', ttl)
-    if not set or set.err then
-      return NOT_HELD
-    end
-    values[key] = new_value
-    if tonumber(fence_text) > mark then
-      raise_mark(bucket, tonumber(fence_text), fence_text)
-    end
-    return DONE
-  end
-
-  -- Inspect: the holder, and how many wait in other proxies.
-  function operations.i(key, value)
-    local waiters = 0
-    for _, other in ipairs(any_line and call('ZRANGE', LINE .. key, '0', '-1') or {}) do
-      local there = other ~= proxy and call('GET', TICKET .. other .. ':' .. key)
-      waiters = waiters + (tonumber(there) or 0)
-    end
-    local holder = is_ours(value) and value or redis.sha1hex(value or '')
-    return { 'seen', call('PTTL', key), holder, waiters }
-  end
-
-  -- List keys.
-  function operations.l(_, _, _, _, cursor, pattern, page_size)
-    local page = call('SCAN', cursor, 'MATCH', pattern, 'COUNT', page_size)
+    return answer, is_granted
+  elseif kind == 'list' then
+    local page = call('SCAN', a, 'MATCH', b, 'COUNT', c)
     return { 'page', 0, page[1], page[2] }
   end
 
-  return operations
+  local value, left = call('MGET', key)[1], call('PTTL', key)
+  local token = value and string.match(value, '^([0-9a-f]+)|')
+  token = token and #token == 40 and token
+  local tombstone = 'redlock-proxy:v1:ended:' .. string.sub(a, 1, 40) .. ':' .. key
+  if kind == 'add' or kind == 'reset' or kind == 'heal' then
+    local how = call('GET', tombstone)
+    if how then
+      return { 'ended', 0, how }
+    elseif kind ~= 'heal' and token == a and left > 0 then
+      -- Time stands still in a script: a key with no time left is found, but is not revived.
+      local ttl = math.max(left, math.min(kind == 'add' and left + b or b, c))
+      call('PEXPIRE', key, ttl)
+      return { 'extended', ttl, value }
+    end
+    mark = call('HGET', STATE, bucket) or NO_MARK
+    if kind == 'heal' then
+      -- An unchanged mark shows that nobody was granted this lock since the proxy last looked.
+      local ttl, mark_then = string.match(c, '(%d+) (%d+)')
+      if value == a then
+        return 'not held'
+      elseif left == -2 and mark == mark_then and redis.pcall('SET', key, a, 'PX', ttl).ok then
+        return nil, b > mark
+      end
+    end
+    return { 'lacks', 0, mark }
+  elseif kind == 'bury' then
+    -- Out of memory, a script may go on writing once it has deleted.
+    call('DEL', 'redlock-proxy:v1:nothing')
+    -- With no time given, the tombstone only has to outlast the lease's next renewal.
+    call('SET', tombstone, b, 'NX', 'PX', c > 0 and c or math.max(left, 0) + 1000)
+  elseif kind == 'inspect' then
+    local waiters = 0
+    for _, waiting in ipairs(call('ZRANGE', line, '0', '-1')) do
+      local there = call('GET', 'redlock-proxy:v1:ticket:' .. waiting .. ':' .. key)
+      waiters = waiters + (waiting ~= proxy and tonumber(there) or 0)
+    end
+    return { 'seen', left, token and value or redis.sha1hex(value or ''), waiters }
+  elseif kind == 'leave' then
+    call('ZREM', line, proxy)
+    call('DEL', ticket)
+    first_in_line(key, proxy, left == -2)
+  elseif kind == 'evict' and not token and call('DEL', key) == 1 then
+    first_in_line(key, proxy, true)
+  else
+    return 'not held'
+  end
 end
 
-local reply, rarer = { ARGV[1], votes and 1 or 0, 0 }, nil
-local at = 4 + count
-for index = 1, count do
-  local kind, key, bucket = sub(kinds, index, index), KEYS[index], ARGV[4 + index]
-  local value = values[key]
-  if value == nil then
-    value = found[index + 1]
+local reply, index, top = nil, 0, nil
+for run = 2, #ARGV do
+  local input = { cmsgpack.unpack(ARGV[run]) }
+  local voter, proxy, acquires, releases = input[1], input[2], input[3], input[4]
+  local keys_at, operations_at = 5 + acquires, 5 + acquires + releases
+  local state = acquires > 0
+    and call('HMGET', STATE, voter, 'top', 'lines', unpack(input, 5, keys_at - 1))
+  local values = releases > 0 and call('MGET', ANY_LINE, unpack(input, keys_at, operations_at - 1))
+  local next_mark, next_value = 4, 2
+  local marks, doomed, new_top
+
+  -- The state's copy of this flag saves an acquire a read. The key's expiry is what ends it.
+  local any_line = state and state[3]
+  if any_line and call('EXISTS', ANY_LINE) == 0 then
+    call('HDEL', STATE, 'lines')
+    any_line = false
   end
-  local mark = marks[bucket] or tonumber(state[index + 2]) or 0
-  local answer = NO_VOTE
-  if kind == 'r' then
-    answer = release(key, value, bucket, mark, ARGV[at + 1], ARGV[at + 2])
-  elseif kind == 'a' and votes then
-    answer = acquire(key, value, bucket, mark, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3])
-  elseif votes or kind == 'k' or kind == 'b' or kind == 'x' then
-    delete_doomed()
-    rarer = rarer or rarer_operations()
-    answer = rarer[kind](key, value, bucket, mark, ARGV[at + 1], ARGV[at + 2], ARGV[at + 3])
+
+  for at = operations_at, #input, 6 do
+    local kind, key, bucket = input[at], input[at + 1], input[at + 2]
+    local a, b, c = input[at + 3], input[at + 4], input[at + 5]
+    local value, mark, answer, raises_mark
+    if kind == 'release' then
+      value, next_value = values[next_value], next_value + 1
+    elseif kind == 'acquire' or kind == 'wait' then
+      mark, next_mark = state[next_mark], next_mark + 1
+    end
+
+    if value and string.find(value, a, 1, true) == 1 then
+      doomed = doomed or {}
+      doomed[#doomed + 1] = key
+      if values[1] then
+        first_in_line(key, proxy, true)
+      end
+    else
+      state = state or call('HMGET', STATE, voter, 'top')
+      local votes = voter == '' or state[1]
+      if kind == 'acquire' and votes then
+        answer, raises_mark = acquire(key, a, b, c, mark, any_line and first_in_line(key))
+      elseif kind == 'release' then
+        -- This may have overtaken its acquire, which must then be refused.
+        raises_mark = b > (call('HGET', STATE, bucket) or NO_MARK)
+        answer = votes and 'not held' or 'no vote'
+      elseif votes or kind == 'bury' then
+        answer, raises_mark = other(proxy, kind, key, bucket, a, b, c, mark)
+      else
+        answer = 'no vote'
+      end
+    end
+
+    if raises_mark then
+      marks = marks or { 'top', '', nil, nil }
+      local count = #marks
+      marks[count + 1], marks[count + 2] = bucket, b
+      new_top = new_top and new_top > b and new_top or b
+    end
+    if answer then
+      reply = reply or { ARGV[1], NO_MARK }
+      local count = #reply
+      reply[count + 1], reply[count + 2] = index, answer
+    end
+    index = index + 1
   end
-  reply[index + 3] = answer
-  at = at + 3
+
+  if doomed then
+    call('DEL', unpack(doomed))
+  end
+  top = state and state[2] or top
+  if marks then
+    top = top and top > new_top and top or new_top
+    marks[2] = top
+    if type(redis.pcall('HSET', STATE, unpack(marks))) == 'table' then
+      call('DEL', 'redlock-proxy:v1:nothing')
+      call('HSET', STATE, unpack(marks))
+    end
+  end
 end
 
-delete_doomed()
-if raised_count > 0 then
-  if top_text then
-    raised[raised_count + 1], raised[raised_count + 2] = 'top', top_text
-  end
-  local written = try('HSET', STATE, unpack(raised))
-  if type(written) == 'table' then
-    -- Out of memory, and nothing was written before. After a delete the write is let through.
-    call('DEL', TOMBSTONE)
-    call('HSET', STATE, unpack(raised))
-  end
+if reply then
+  reply[2] = top or NO_MARK
 end
-reply[3] = top
-return reply
+return reply or ARGV[1]

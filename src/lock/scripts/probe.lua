@@ -6,10 +6,12 @@
 
 local mode, new_marker, history, founders = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local own_wait, known_wait, record_life = ARGV[5], tonumber(ARGV[6]), tonumber(ARGV[7])
-local prefix, placement, claim = ARGV[8], ARGV[9], ARGV[10] == '1'
+local prefix, placement, claim, master_name = ARGV[8], ARGV[9], ARGV[10] == '1', ARGV[11]
 
 local STATE = 'redlock-proxy:v1:state'
 local WAITS = 'redlock-proxy:v1:waits'
+-- A server that has only served another pool, or under another name, lacks this one's locks.
+local SEAT = 'seat:' .. master_name .. ' ' .. prefix
 local RECORD = 'redlock-proxy:v1:placement:' .. prefix
 
 local reply = {}
@@ -38,8 +40,7 @@ if is_cluster then
   return reply
 end
 
-local stored = redis.call('HMGET', STATE, 'top', 'life', 'marker', 'since', 'wait', 'history',
-  'voter', 'founders')
+local stored = redis.call('HMGET', STATE, 'top', SEAT)
 report('top', stored[1])
 if mode == 'plain' then
   return reply
@@ -70,29 +71,33 @@ report('longest_wait', longest)
 report('longest_wait_left', longest_left)
 
 local life = server('run_id') .. ':' .. replication('master_replid')
-local marker, since, wait = stored[3], tonumber(stored[4]), tonumber(stored[5])
-local voter, known_founders = stored[7], stored[8]
-if stored[2] ~= life then
-  marker, since, wait, voter, known_founders = new_marker, now, 0, '', ''
+local stored_life, marker, since, wait, stored_history, known_founders =
+  string.match(stored[2] or '', '^(%S+) (%x+) (%d+) (%d+) (%a+) (.*)$')
+if stored_life ~= life then
+  write('HDEL', STATE, 'voter:' .. (marker or ''))
+  marker, since, wait, known_founders = new_marker, now, 0, ''
   history = stored[2] and 'used' or history
-elseif stored[6] == 'used' then
-  history = 'used'
+elseif stored_history ~= 'new' then
+  history = stored_history
 end
-if voter ~= marker then
+if history ~= 'voter' then
   wait = math.max(wait, known_wait, longest)
   -- A clock that was set back must not add to the wait for ever.
   since = math.min(since, now)
   if string.find(founders, marker, 1, true) then
-    voter, known_founders = marker, founders
+    history, known_founders = 'voter', founders
   elseif now >= since + wait then
-    voter = marker
+    history = 'voter'
   end
-  write('HSET', STATE, 'life', life, 'marker', marker, 'since', since, 'wait', wait,
-    'history', history, 'voter', voter, 'founders', known_founders)
+  local seat = string.format('%s %s %.0f %.0f %s ', life, marker, since, wait, history)
+  write('HSET', STATE, SEAT, seat .. known_founders)
+end
+if history == 'voter' then
+  write('HSET', STATE, 'voter:' .. marker, '1')
 end
 report('marker', not is_replica and marker)
-report('history', voter == marker and 'voter' or history)
-report('wait_left', math.max(since + wait - now, 0))
+report('history', history)
+report('wait_left', history == 'voter' and 0 or since + wait - now)
 report('founders', known_founders)
 
 if not is_replica then

@@ -1,0 +1,105 @@
+//! Puts an extended lock back on the masters that lack it, so that restarts do not wear it away.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use super::answer::{Answer, Ending};
+use super::call::Call;
+use super::group::Group;
+use super::operation::Operation;
+use super::rules::Lease;
+use super::tally::complete;
+use super::token::{Key, Token};
+
+/// Each of a rival's failed attempts moves the mark, and so spoils a try.
+const TRIES: usize = 8;
+
+pub struct Healing {
+    group: Rc<Group>,
+    lock: (Key, Token),
+    extension: Rc<Call>,
+}
+
+impl Healing {
+    /// Call it as the extension is sent, so that any release from then on calls it off.
+    pub fn begin(group: &Rc<Group>, key: &Key, token: Token, extension: &Rc<Call>) -> Self {
+        let lock = (key.clone(), token);
+        group.healable.borrow_mut().insert(lock.clone());
+        Self {
+            group: Rc::clone(group),
+            lock,
+            extension: Rc::clone(extension),
+        }
+    }
+
+    /// For an extension that gave `lease`, with keys that last until `expiry`.
+    pub async fn run(self, lease: Lease, expiry: Instant) {
+        let deadline = lease.from + self.group.context.rules.get().timeout;
+        let (mut tended, extension) = (Vec::new(), &self.extension);
+        loop {
+            let untended = |answers: &[Answer]| {
+                let lacking =
+                    answers
+                        .iter()
+                        .enumerate()
+                        .find_map(|(master, answer)| match answer {
+                            Answer::Lacks { mark } if !tended.contains(&master) => {
+                                Some((master, *mark))
+                            }
+                            _ => None,
+                        });
+                lacking.map(Some).or(complete(answers).map(|()| None))
+            };
+            let Some((master, mark)) = extension.verdict(deadline, untended).await else {
+                return;
+            };
+            tended.push(master);
+            self.heal(master, mark, lease, expiry).await;
+        }
+    }
+
+    async fn heal(&self, master: usize, mut mark: u64, lease: Lease, expiry: Instant) {
+        let (group, (key, token)) = (&self.group, &self.lock);
+        let mut pass = None;
+        for _ in 0..TRIES {
+            let now = Instant::now();
+            // A mark that was read after the lease may be that of another holder.
+            let Some(owner) = self.owner().filter(|_| now < lease.end()) else {
+                return;
+            };
+            let ttl = (expiry - now).max(Duration::from_millis(1));
+            let call = group.ask_one(master, Operation::heal(key, *token, &owner, ttl, mark));
+            call.verdict(now + group.context.rules.get().timeout, complete)
+                .await;
+            match call.answers()[master] {
+                Answer::Lacks { mark: moved } => mark = moved,
+                Answer::Done => return group.context.metrics.locks.heals.increment(),
+                _ => return,
+            }
+            // This worker's own rivals can wait for a moment.
+            if pass.is_none() {
+                pass = group.turnstile.enter(key).await;
+            }
+        }
+    }
+
+    /// `None` once the lock is known to have ended.
+    fn owner(&self) -> Option<Rc<[u8]>> {
+        let answers = self.extension.answers();
+        let is_held =
+            self.group.healable.borrow().contains(&self.lock) && Ending::among(&answers).is_none();
+        answers
+            .iter()
+            .filter(|_| is_held)
+            .find_map(|answer| match answer {
+                Answer::Extended { owner, .. } => Some(Rc::clone(owner)),
+                _ => None,
+            })
+    }
+}
+
+impl Drop for Healing {
+    fn drop(&mut self) {
+        self.group.healable.borrow_mut().remove(&self.lock);
+    }
+}
