@@ -13,6 +13,8 @@ pub enum Answer {
     NoVote,
     /// It may have carried the operation out, or may yet.
     Unknown(Rc<str>),
+    /// It could not write, as when its memory is full.
+    Failed(Rc<str>),
     /// Granted, deleted or healed.
     Done,
     /// Not with this token.
@@ -72,7 +74,10 @@ pub struct Page {
 impl Answer {
     /// Whether the master had its say, for or against.
     pub fn is_vote(&self) -> bool {
-        !matches!(self, Self::Pending | Self::NoVote | Self::Unknown(_))
+        !matches!(
+            self,
+            Self::Pending | Self::NoVote | Self::Unknown(_) | Self::Failed(_)
+        )
     }
 
     pub fn may_have_granted(&self) -> bool {
@@ -113,7 +118,7 @@ impl Answer {
             },
             (b"ended", [BulkString(how)]) if how == b"released" => Self::Ended(Ending::Released),
             (b"ended", [_]) => Self::Ended(Ending::Broken),
-            (b"failed", [BulkString(text)]) => Self::Unknown(String::from_utf8_lossy(text).into()),
+            (b"failed", [BulkString(text)]) => Self::Failed(String::from_utf8_lossy(text).into()),
             (b"seen", [BulkString(holder), Integer(waiters)]) => Self::Seen(Rc::new(Sighting {
                 // PTTL is -2 for a missing key.
                 holder: (*number != -2).then(|| holder.clone()),

@@ -169,7 +169,7 @@ impl Group {
             .filter(|(_, answer)| !counts(answer));
         for (position, (master, answer)) in others.enumerate() {
             let reason = match (answer, &*master.standing()) {
-                (Answer::Unknown(cause), _) => format!("failed ({cause})"),
+                (Answer::Unknown(cause) | Answer::Failed(cause), _) => format!("failed ({cause})"),
                 (Answer::LowFence { .. }, _) => "has seen a higher fence".to_owned(),
                 (Answer::Pending, Standing::Votes(_)) => "had not answered".to_owned(),
                 (Answer::NoVote, Standing::Votes(_)) => {

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::answer::{Answer, Ending};
 use super::call::Call;
+use super::command::Extension;
 use super::group::Group;
 use super::operation::Operation;
 use super::rules::Lease;
-use super::tally::complete;
+use super::tally::{self, Extend, complete};
 use super::token::{Key, Token};
 
 /// Each of a rival's failed attempts moves the mark, and so spoils a try.
@@ -72,7 +73,7 @@ impl Healing {
             call.verdict(now + group.context.rules.get().timeout, complete)
                 .await;
             match call.answers()[master] {
-                Answer::Lacks { mark: moved } => mark = moved,
+                Answer::Lacks { .. } => {}
                 Answer::Done => return group.context.metrics.locks.heals.increment(),
                 _ => return,
             }
@@ -80,7 +81,26 @@ impl Healing {
             if pass.is_none() {
                 pass = group.turnstile.enter(key).await;
             }
+            match self.mark_while_held(master).await {
+                Some(moved) => mark = moved,
+                None => return,
+            }
         }
+    }
+
+    /// Reads a master's mark anew. A holder may have moved it, so a quorum must confirm the lock.
+    async fn mark_while_held(&self, master: usize) -> Option<u64> {
+        let (rules, (key, token)) = (self.group.context.rules.get(), &self.lock);
+        let nothing = Extension::By(Duration::ZERO);
+        let call = self
+            .group
+            .ask(Operation::extend(key, *token, nothing, rules.max_ttl));
+        let mark = |answers: &[Answer]| match (tally::extend(answers)?, &answers[master]) {
+            (Extend::Won(_), Answer::Pending) => None,
+            (Extend::Won(_), Answer::Lacks { mark }) => Some(Some(*mark)),
+            _ => Some(None),
+        };
+        call.verdict(Instant::now() + rules.timeout, mark).await
     }
 
     /// `None` once the lock is known to have ended.

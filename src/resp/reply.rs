@@ -116,11 +116,6 @@ impl<'a> Aggregate<'a> {
         let rest = &frame[line_bytes..];
         Some(Self { rest, left })
     }
-
-    /// How many members have not been taken yet.
-    pub fn left(&self) -> usize {
-        self.left
-    }
 }
 
 impl<'a> Iterator for Aggregate<'a> {

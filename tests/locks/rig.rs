@@ -37,6 +37,8 @@ pub fn rig(count: usize, settings: &[&str]) -> (Vec<Redis>, Proxy) {
 pub fn relayed(masters: &[Redis], settings: &[&str]) -> (Vec<Relay>, Proxy) {
     let relays = Relay::to_each(masters);
     let proxy = proxy_on(&relays, settings);
+    // From here on batches go by EVALSHA, which tells them from probes.
+    flush_masters(&proxy);
     (relays, proxy)
 }
 
