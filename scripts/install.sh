@@ -89,6 +89,7 @@ package_of() {
         redis-server:apt-get) echo redis-server ;;
         redis-*:apt-get) echo redis-tools ;;
         redis-*) echo redis ;;
+        etcd:apt-get) echo etcd-server ;;
         luacheck:apt-get) echo lua-check ;;
         shellcheck:dnf) echo ShellCheck ;;
         nutcracker:apk) echo twemproxy ;;
