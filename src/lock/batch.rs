@@ -1,5 +1,6 @@
 //! One call of `scripts/batch.lua`, and its reply. Pure.
 
+use std::rc::Rc;
 use std::sync::LazyLock;
 
 use bytes::BytesMut;
@@ -7,7 +8,8 @@ use sha1::{Digest, Sha1};
 use smallvec::SmallVec;
 
 use super::answer::{Answer, mark_in};
-use super::operation::{Class, Operation, Packer};
+use super::call::Call;
+use super::operation::{Class, Packer};
 use super::token::BUCKETS;
 use crate::resp::{self, Malformed, Value, encode};
 
@@ -24,8 +26,9 @@ pub struct Batch<'a> {
 }
 
 impl Batch<'_> {
-    pub fn encode(&self, out: &mut BytesMut, operations: &[&Operation]) {
-        let runs = runs(operations);
+    /// Leaves the calls in the order in which they are answered.
+    pub fn encode(&self, out: &mut BytesMut, calls: &mut [Rc<Call>]) {
+        let runs = runs(calls);
         let (command, script) = match self.with_script {
             true => ("EVAL", SCRIPT),
             false => ("EVALSHA", SCRIPT_SHA.as_str()),
@@ -38,19 +41,17 @@ impl Batch<'_> {
         runs.into_iter().for_each(|run| self.encode_run(out, run));
     }
 
-    fn encode_run(&self, out: &mut BytesMut, run: &[&Operation]) {
-        let of = |class| run.iter().filter(move |operation| operation.class == class);
+    fn encode_run(&self, out: &mut BytesMut, run: &mut [Rc<Call>]) {
+        run.sort_by_key(|call| call.operation.class);
+        let before = |class| run.partition_point(|call| call.operation.class < class);
+        let releases = before(Class::Acquire { fence: 0 });
+        let acquires = before(Class::Tombstone) - releases;
         let mut head = Packer(Vec::with_capacity(64));
         head.text(self.voter).text(self.proxy_id);
-        head.number(of(Class::Acquire).count() as u64)
-            .number(of(Class::Release).count() as u64);
-        let reads = of(Class::Acquire)
-            .chain(of(Class::Release))
-            .map(|operation| operation.grouped_read());
-        let pieces = [&head.0[..]]
-            .into_iter()
-            .chain(reads)
-            .chain(run.iter().map(|operation| operation.packed()));
+        head.number(releases as u64).number(acquires as u64);
+        let keys = run[..releases].iter().map(|call| call.operation.packed().0);
+        let rest = run.iter().map(|call| call.operation.packed().1);
+        let pieces = [&head.0[..]].into_iter().chain(keys).chain(rest);
         let length = pieces.clone().map(<[u8]>::len).sum();
         encode::line(out, b'$', length);
         out.reserve(length);
@@ -59,21 +60,20 @@ impl Batch<'_> {
     }
 }
 
-/// Cuts the operations wherever a bucket comes up again.
-fn runs<'a, 'o>(mut rest: &'a [&'o Operation]) -> SmallVec<[&'a [&'o Operation]; 4]> {
+/// Cuts the calls wherever a bucket comes up again.
+fn runs(mut rest: &mut [Rc<Call>]) -> SmallVec<[&mut [Rc<Call>]; 4]> {
     let mut runs = SmallVec::new();
     while !rest.is_empty() {
         let mut seen = [0_u64; BUCKETS as usize / 64];
-        let is_first = |operation: &&&Operation| {
-            let (word, bit) = (
-                &mut seen[operation.bucket as usize / 64],
-                1 << (operation.bucket % 64),
-            );
+        let is_first = |bucket: &u32| {
+            let (word, bit) = (&mut seen[*bucket as usize / 64], 1 << (bucket % 64));
             let is_first = *word & bit == 0;
             *word |= bit;
             is_first
         };
-        let (run, later) = rest.split_at(rest.iter().take_while(is_first).count());
+        let buckets = rest.iter().map(|call| call.operation.bucket);
+        let length = buckets.take_while(is_first).count();
+        let (run, later) = rest.split_at_mut(length);
         runs.push(run);
         rest = later;
     }
@@ -140,16 +140,46 @@ impl BatchReply {
 
 #[cfg(test)]
 mod tests {
+    use std::time::Duration;
+
     use super::*;
-    use crate::lock::token::Key;
+    use crate::lock::operation::Operation;
+    use crate::lock::token::{Key, Token};
 
     #[test]
-    fn a_run_ends_before_a_bucket_repeats() {
-        let operations = ["a", "b", "a", "a", "b"]
-            .map(|name| Operation::inspect(&Key::new(b"", name.as_bytes())));
-        let operations = operations.each_ref();
-        let lengths: Vec<_> = runs(&operations).iter().map(|run| run.len()).collect();
-        assert_eq!(lengths, [2, 1, 2]);
+    fn calls_are_reordered_only_until_a_bucket_repeats() {
+        let call = |(name, fence, is_release): (&str, u64, bool)| {
+            let (key, token) = (
+                Key::new(b"", name.as_bytes()),
+                Token::new(fence, false, [0; 12]),
+            );
+            let operation = match is_release {
+                true => Operation::release(&key, token, fence),
+                false => Operation::acquire(&key, token, b"", Duration::ZERO, None),
+            };
+            Call::new(operation, 1, None)
+        };
+        let (acquire, release) = (false, true);
+        let given = [
+            ("a", 3, acquire),
+            ("b", 2, acquire),
+            ("c", 1, release),
+            ("d", 4, acquire),
+            ("a", 3, release),
+            ("e", 6, acquire),
+            ("b", 2, release),
+        ]
+        .map(call);
+        let mut sent = given.clone();
+        let batch = Batch {
+            serial: 1,
+            with_script: false,
+            voter: "",
+            proxy_id: "",
+        };
+        batch.encode(&mut BytesMut::new(), &mut sent);
+        let places = sent.map(|call| given.iter().position(|other| Rc::ptr_eq(other, &call)));
+        assert_eq!(places, [2, 1, 0, 3, 4, 6, 5].map(Some));
     }
 
     #[test]

@@ -8,9 +8,9 @@
 //! | Commands | `service`, `handlers`, `scan`, `survey` |
 //! | One placement | `fleet`, `warden`, `notices` |
 //! | One lock | `wait`, `keepalive`, `inspect`, `acquire`, `extend`, `heal`, `release` |
-//! | One group | `group`, `turnstile`, `line`, `renewals`, `master`, `call`, `context`, `leases` |
+//! | One group | `group`, `turnstile`, `line`, `renewals`, `master`, `batch`, `call`, `context`, `leases` |
 //! | Pure decisions | `tally`, `guard`, `plan`, `rules`, `fence` |
-//! | Formats | `command`, `batch`, `operation`, `answer`, `token`, `scripts/` |
+//! | Formats | `command`, `operation`, `answer`, `token`, `scripts/` |
 
 mod acquire;
 mod answer;

@@ -1,6 +1,5 @@
 //! The operations of `scripts/batch.lua`. Pure.
 
-use std::ops::Range;
 use std::time::Duration;
 
 use super::answer::Ending;
@@ -16,12 +15,11 @@ pub struct Ticket {
     pub lease: Duration,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// In the order in which a run lists them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
-    /// Its mark is read with those of the other acquires.
-    Acquire,
-    /// Its key is read with those of the other releases.
     Release,
+    Acquire { fence: u64 },
     Tombstone,
     Other,
 }
@@ -31,10 +29,9 @@ pub enum Class {
 pub struct Operation {
     pub class: Class,
     pub bucket: u32,
-    /// Its kind, key, bucket and three arguments.
     packed: Packer,
-    /// Where the bucket of an acquire, or the key of a release, lies in `packed`.
-    grouped: Range<usize>,
+    /// A release's key is listed apart from the rest of it, and ends here.
+    split: usize,
 }
 
 impl Operation {
@@ -45,29 +42,27 @@ impl Operation {
         ttl: Duration,
         ticket: Option<Ticket>,
     ) -> Self {
-        let kind = if ticket.is_some() { "wait" } else { "acquire" };
-        Self::new(Class::Acquire, kind, key, |args| {
-            args.value(token, owner).fence(token.fence());
-            match ticket {
-                None => args.digits(millis(ttl)),
-                Some(Ticket {
-                    arrival_us,
-                    waiters,
-                    lease,
-                }) => args.text(format!(
-                    "{} {arrival_us} {waiters} {}",
-                    millis(ttl),
-                    millis(lease)
-                )),
-            }
+        let fence = token.fence();
+        let Some(ticket) = ticket else {
+            let mut acquire = Self::on_bucket(Class::Acquire { fence }, key);
+            let packed = &mut acquire.packed;
+            packed.value(token, owner).fence(fence).digits(millis(ttl));
+            return acquire;
+        };
+        Self::new(Class::Other, "wait", key, |args| {
+            let (ttl, lease) = (millis(ttl), millis(ticket.lease));
+            let numbers = format!("{ttl} {} {} {lease}", ticket.arrival_us, ticket.waiters);
+            args.value(token, owner).fence(fence).text(numbers)
         })
     }
 
     /// A master that finds no key raises its mark to `fence`.
     pub fn release(key: &Key, token: Token, fence: u64) -> Self {
-        Self::new(Class::Release, "release", key, |args| {
-            args.text(token.text()).fence(fence).number(0)
-        })
+        let mut release = Self::on_key(Class::Release, key);
+        release.split = release.packed.0.len();
+        let (packed, bucket) = (&mut release.packed, release.bucket.into());
+        packed.text(token.text()).number(bucket).number(fence);
+        release
     }
 
     /// A tombstone that `lasts` no time lasts a little longer than the key does.
@@ -126,12 +121,26 @@ impl Operation {
         matches!(self.class, Class::Release | Class::Tombstone)
     }
 
-    pub fn packed(&self) -> &[u8] {
-        &self.packed.0
+    /// What goes in the run's list of keys, and what follows that list.
+    pub fn packed(&self) -> (&[u8], &[u8]) {
+        self.packed.0.split_at(self.split)
     }
 
-    pub fn grouped_read(&self) -> &[u8] {
-        &self.packed.0[self.grouped.clone()]
+    fn on_key(class: Class, key: &Key) -> Self {
+        let mut packed = Packer(Vec::with_capacity(key.bytes().len() + 128));
+        packed.text(key.bytes());
+        Self {
+            class,
+            bucket: key.bucket(),
+            packed,
+            split: 0,
+        }
+    }
+
+    fn on_bucket(class: Class, key: &Key) -> Self {
+        let mut operation = Self::on_key(class, key);
+        operation.packed.digits(operation.bucket.into());
+        operation
     }
 
     fn new(
@@ -140,23 +149,9 @@ impl Operation {
         key: &Key,
         args: impl FnOnce(&mut Packer) -> &mut Packer,
     ) -> Self {
-        let bucket = key.bucket();
-        let mut packed = Packer(Vec::with_capacity(key.bytes().len() + 128));
-        let key_start = packed.text(kind).0.len();
-        let key_end = packed.text(key.bytes()).0.len();
-        let bucket_end = packed.digits(bucket.into()).0.len();
-        args(&mut packed);
-        let grouped = match class {
-            Class::Acquire => key_end..bucket_end,
-            Class::Release => key_start..key_end,
-            Class::Tombstone | Class::Other => 0..0,
-        };
-        Self {
-            class,
-            bucket,
-            packed,
-            grouped,
-        }
+        let mut operation = Self::on_bucket(class, key);
+        args(operation.packed.text(kind));
+        operation
     }
 
     fn bare(kind: &str, key: &Key) -> Self {

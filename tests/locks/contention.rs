@@ -66,7 +66,9 @@ fn waiting_clients_lose_no_update_and_see_rising_fences() {
 fn a_proxy_whose_clock_is_behind_the_marks_catches_up_unseen() {
     let (masters, proxy) = rig(3, &[PATIENT, "retry_count: 0"]);
     let ahead = proxy.call("LOCK other 60000").grant().fence + 3_600_000_000;
-    let set_marks = format!("for b = 0, 4095 do redis.call('HSET', KEYS[1], b, '{ahead}') end");
+    let set_marks = format!(
+        "for b = 0, 4095 do redis.call('HSET', KEYS[1], b, '{ahead}', 'top', '{ahead}') end"
+    );
     for master in &masters {
         master.call_args(&["EVAL", &set_marks, "1", "redlock-proxy:v1:state"]);
     }

@@ -6,7 +6,6 @@ use std::rc::Rc;
 use std::task::{Context, Poll};
 use std::time::{Duration, Instant};
 
-use smallvec::SmallVec;
 use tokio::time::{Sleep, sleep};
 
 use super::Master;
@@ -256,7 +255,7 @@ impl<'a> Session<'a> {
             Standing::Votes(field) => field,
             _ => NO_VOTER,
         };
-        while let Some(calls) = self.next_batch() {
+        while let Some(mut calls) = self.next_batch() {
             self.serial += 1;
             let batch = Batch {
                 serial: self.serial,
@@ -264,9 +263,7 @@ impl<'a> Session<'a> {
                 voter,
                 proxy_id: &self.master.context.proxy_id,
             };
-            let operations: SmallVec<[_; 32]> = calls.iter().map(|call| &call.operation).collect();
-            batch.encode(self.connection.output.tail(), &operations);
-            drop(operations);
+            batch.encode(self.connection.output.tail(), &mut calls);
             self.backend.metrics.requests.increment();
             self.batches_in_flight += 1;
             self.master.in_flight.update(|count| count + calls.len());

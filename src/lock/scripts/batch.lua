@@ -1,18 +1,21 @@
--- Runs a batch of lock operations on one master, in order. docs/safety.md has the stored layout.
+-- Runs a batch of lock operations on one master. docs/safety.md has the stored layout.
 --
--- ARGV: a serial number, then one or more runs. No two operations in a run share a bucket, so a
---   run's reads can all be made first, and its deletes and marks all written last.
--- A run, in MessagePack: the field that shows that this master votes ('' with no guard), the
---   proxy's id, how many acquires and releases it has, the acquires' buckets, the releases' keys,
---   and for each operation its kind, key, bucket and three arguments.
+-- ARGV: a serial number, then one or more runs. No two operations in a run share a bucket, so their
+--   order does not matter, and a run's deletes and marks can all be written last.
+-- A run, in MessagePack:
+--   the field that shows that this master votes ('' with no guard), and the proxy's id;
+--   how many releases and plain acquires it has;
+--   the releases' keys, and then each one's token, bucket and fence;
+--   each acquire's key, bucket, value, fence and ttl, by rising fence;
+--   each other operation's key, bucket, kind and three arguments.
 -- Reply: the serial number alone if every operation was done. Otherwise a list: the serial number,
 --   the top mark, and the index and answer of each operation that has more to say.
 --
 -- The shape follows from measured costs. An argument costs four times a packed value, a list reply
 -- as much as a redis.call, and tonumber six times a comparison of text: so fences and marks are
--- always 16 digits, and are compared as text.
+-- always 16 digits, and are compared as text. Lua also hashes every byte of every string.
 
-local call = redis.call
+local call, find = redis.call, string.find
 
 local STATE = 'redlock-proxy:v1:state'
 local ANY_LINE = 'redlock-proxy:v1:lines'
@@ -36,13 +39,12 @@ local function first_in_line(key, proxy, wake)
   end
 end
 
--- Each operation returns its answer, which is nil for "done", and whether to raise the mark.
-
+-- An answer of nil means "done".
 local function acquire(key, value, fence, ttl, mark, is_queued)
-  local set = not is_queued and (mark or NO_MARK) < fence
+  local set = not is_queued and (not mark or mark < fence)
     and redis.pcall('SET', key, value, 'NX', 'PX', ttl)
   if set then
-    return set.err and { 'failed', 0, set.err }, not set.err
+    return set.err and { 'failed', 0, set.err }
   end
   local left = call('PTTL', key)
   if left ~= -2 then
@@ -52,7 +54,8 @@ local function acquire(key, value, fence, ttl, mark, is_queued)
 end
 
 -- Whatever is not a plain acquire or release. It is one function because each costs every call.
-local function other(proxy, kind, key, bucket, a, b, c, mark)
+-- With "done" it may give a new mark for the bucket.
+local function other(proxy, key, bucket, kind, a, b, c)
   local line = 'redlock-proxy:v1:line:' .. key
   local ticket = 'redlock-proxy:v1:ticket:' .. proxy .. ':' .. key
   if kind == 'wait' then
@@ -66,12 +69,12 @@ local function other(proxy, kind, key, bucket, a, b, c, mark)
     if not call('SET', ANY_LINE, '1', 'PX', lease, 'GET') then
       call('HSET', STATE, 'lines', '1')
     end
-    local answer, is_granted = acquire(key, a, b, ttl, mark, first_in_line(key) ~= proxy)
+    local answer = acquire(key, a, b, ttl, call('HGET', STATE, bucket), first_in_line(key) ~= proxy)
     if answer == 'queued' and moved == 1 then
       -- If this ticket was first until now, nobody has told the one that is.
       first_in_line(key, proxy, true)
     end
-    return answer, is_granted
+    return answer, b
   elseif kind == 'list' then
     local page = call('SCAN', a, 'MATCH', b, 'COUNT', c)
     return { 'page', 0, page[1], page[2] }
@@ -91,14 +94,14 @@ local function other(proxy, kind, key, bucket, a, b, c, mark)
       call('PEXPIRE', key, ttl)
       return { 'extended', ttl, value }
     end
-    mark = call('HGET', STATE, bucket) or NO_MARK
+    local mark = call('HGET', STATE, bucket) or NO_MARK
     if kind == 'heal' then
       -- An unchanged mark shows that nobody was granted this lock since the proxy last looked.
       local ttl, mark_then = string.match(c, '(%d+) (%d+)')
       if value == a then
         return 'not held'
       elseif left == -2 and mark == mark_then and redis.pcall('SET', key, a, 'PX', ttl).ok then
-        return nil, b > mark
+        return nil, b > mark and b
       end
     end
     return { 'lacks', 0, mark }
@@ -126,75 +129,88 @@ local function other(proxy, kind, key, bucket, a, b, c, mark)
 end
 
 local reply, index, top = nil, 0, nil
+
+local function tell(answer)
+  reply = reply or { ARGV[1], NO_MARK }
+  local count = #reply
+  reply[count + 1], reply[count + 2] = index, answer
+end
+
 for run = 2, #ARGV do
   local input = { cmsgpack.unpack(ARGV[run]) }
-  local voter, proxy, acquires, releases = input[1], input[2], input[3], input[4]
-  local keys_at, operations_at = 5 + acquires, 5 + acquires + releases
-  local state = acquires > 0
-    and call('HMGET', STATE, voter, 'top', 'lines', unpack(input, 5, keys_at - 1))
-  local values = releases > 0 and call('MGET', ANY_LINE, unpack(input, keys_at, operations_at - 1))
-  local next_mark, next_value = 4, 2
-  local marks, doomed, new_top
+  local voter, proxy, releases, acquires = input[1], input[2], input[3], input[4]
+  local at = 5 + releases
+  local values = releases > 0 and call('MGET', ANY_LINE, unpack(input, 5, at - 1))
+  local state = #input >= at + 3 * releases and call('HMGET', STATE, voter, 'top', 'lines')
+  local doomed, marks, count, highest = {}, { 'top', NO_MARK, nil, nil }, 2, NO_MARK
 
-  -- The state's copy of this flag saves an acquire a read. The key's expiry is what ends it.
-  local any_line = state and state[3]
-  if any_line and call('EXISTS', ANY_LINE) == 0 then
-    call('HDEL', STATE, 'lines')
-    any_line = false
-  end
-
-  for at = operations_at, #input, 6 do
-    local kind, key, bucket = input[at], input[at + 1], input[at + 2]
-    local a, b, c = input[at + 3], input[at + 4], input[at + 5]
-    local value, mark, answer, raises_mark
-    if kind == 'release' then
-      value, next_value = values[next_value], next_value + 1
-    elseif kind == 'acquire' or kind == 'wait' then
-      mark, next_mark = state[next_mark], next_mark + 1
-    end
-
-    if value and string.find(value, a, 1, true) == 1 then
-      doomed = doomed or {}
+  for release = 1, releases do
+    local key, value = input[4 + release], values[1 + release]
+    if value and find(value, input[at], 1, true) == 1 then
       doomed[#doomed + 1] = key
       if values[1] then
         first_in_line(key, proxy, true)
       end
     else
-      state = state or call('HMGET', STATE, voter, 'top')
-      local votes = voter == '' or state[1]
-      if kind == 'acquire' and votes then
-        answer, raises_mark = acquire(key, a, b, c, mark, any_line and first_in_line(key))
-      elseif kind == 'release' then
-        -- This may have overtaken its acquire, which must then be refused.
-        raises_mark = b > (call('HGET', STATE, bucket) or NO_MARK)
-        answer = votes and 'not held' or 'no vote'
-      elseif votes or kind == 'bury' then
-        answer, raises_mark = other(proxy, kind, key, bucket, a, b, c, mark)
-      else
-        answer = 'no vote'
+      -- This may have overtaken its acquire, which must then be refused.
+      local bucket, fence = input[at + 1], string.format('%016.0f', input[at + 2])
+      if fence > (call('HGET', STATE, bucket) or NO_MARK) then
+        marks[count + 1], marks[count + 2], count = bucket, fence, count + 2
+        highest = highest > fence and highest or fence
       end
+      state = state or call('HMGET', STATE, voter, 'top')
+      tell((voter == '' or state[1]) and 'not held' or 'no vote')
     end
+    at, index = at + 3, index + 1
+  end
 
-    if raises_mark then
-      marks = marks or { 'top', '', nil, nil }
-      local count = #marks
-      marks[count + 1], marks[count + 2] = bucket, b
-      new_top = new_top and new_top > b and new_top or b
+  local votes = state and (voter == '' or state[1])
+  top = state and (state[2] or NO_MARK) or top
+  -- The state's copy of this flag saves an acquire a read. The key's expiry is what ends it.
+  local any_line = acquires > 0 and state[3]
+  if any_line and call('EXISTS', ANY_LINE) == 0 then
+    call('HDEL', STATE, 'lines')
+    any_line = false
+  end
+
+  -- No mark is above `top`, so a fence that is above it needs no look at its own.
+  local is_above_top, last_granted
+  for _ = 1, acquires do
+    local key, bucket, fence = input[at], input[at + 1], input[at + 3]
+    local answer = 'no vote'
+    if votes then
+      is_above_top = is_above_top or top < fence
+      local mark = not is_above_top and call('HGET', STATE, bucket)
+      answer = acquire(key, input[at + 2], fence, input[at + 4], mark, any_line and first_in_line(key))
     end
     if answer then
-      reply = reply or { ARGV[1], NO_MARK }
-      local count = #reply
-      reply[count + 1], reply[count + 2] = index, answer
+      tell(answer)
+    else
+      marks[count + 1], marks[count + 2], count, last_granted = bucket, fence, count + 2, fence
+    end
+    at, index = at + 5, index + 1
+  end
+  highest = last_granted and last_granted > highest and last_granted or highest
+
+  for first = at, #input, 6 do
+    local answer, mark = 'no vote', nil
+    if votes or input[first + 2] == 'bury' then
+      answer, mark = other(proxy, unpack(input, first, first + 5))
+    end
+    if answer then
+      tell(answer)
+    elseif mark then
+      marks[count + 1], marks[count + 2], count = input[first + 1], mark, count + 2
+      highest = highest > mark and highest or mark
     end
     index = index + 1
   end
 
-  if doomed then
+  if doomed[1] then
     call('DEL', unpack(doomed))
   end
-  top = state and state[2] or top
-  if marks then
-    top = top and top > new_top and top or new_top
+  if count > 2 then
+    top = top > highest and top or highest
     marks[2] = top
     if type(redis.pcall('HSET', STATE, unpack(marks))) == 'table' then
       call('DEL', 'redlock-proxy:v1:nothing')
