@@ -181,7 +181,8 @@ for run = 2, #ARGV do
     if votes then
       is_above_top = is_above_top or top < fence
       local mark = not is_above_top and call('HGET', STATE, bucket)
-      answer = acquire(key, input[at + 2], fence, input[at + 4], mark, any_line and first_in_line(key))
+      local is_queued = any_line and first_in_line(key)
+      answer = acquire(key, input[at + 2], fence, input[at + 4], mark, is_queued)
     end
     if answer then
       tell(answer)
