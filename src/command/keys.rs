@@ -5,7 +5,7 @@
 
 use smallvec::SmallVec;
 
-use crate::resp::{Request, parse_integer};
+use crate::resp::{self, Request, parse_integer};
 
 pub type KeyIndexes = SmallVec<[usize; 4]>;
 
@@ -169,7 +169,7 @@ impl Begin {
 
 fn is(request: &Request, index: usize, word: impl AsRef<[u8]>) -> bool {
     let arg = request.arg(index);
-    arg.is_some_and(|arg| arg.eq_ignore_ascii_case(word.as_ref()))
+    arg.is_some_and(|arg| resp::is_word(arg, word))
 }
 
 /// The keys from `first` on, as many as the argument `at` says.

@@ -29,6 +29,20 @@ pub enum Protocol {
 /// into. Smaller ones are copied, so that a few bytes never pin a whole buffer.
 pub const LARGE_FRAME_BYTES: usize = 32 * 1024;
 
+/// What Redis sees of an option's word or a setting's name, which it compares as a C string.
+pub fn word(arg: &[u8]) -> &[u8] {
+    arg.split(|byte| *byte == 0).next().unwrap_or(arg)
+}
+
+/// Whether Redis takes `arg` for this word.
+pub fn is_word(arg: &[u8], word: impl AsRef<[u8]>) -> bool {
+    let word = word.as_ref();
+    arg.split_at_checked(word.len())
+        .is_some_and(|(start, rest)| {
+            matches!(rest, [] | [0, ..]) && start.eq_ignore_ascii_case(word)
+        })
+}
+
 /// The same bytes, fit to be kept for a long time.
 pub fn detach(frame: bytes::Bytes) -> bytes::Bytes {
     if frame.len() < LARGE_FRAME_BYTES {

@@ -56,7 +56,8 @@ impl Shards {
 
     /// Asks a shard about a command that the table lacks.
     pub async fn learn(&self, name: &[u8]) -> Result<(), Stop> {
-        if self.is_empty() || name.len() > Learned::LONGEST_NAME_BYTES {
+        // A server now and then takes `GET\0x` for GET, so there would be no end of names to keep.
+        if self.is_empty() || name.len() > Learned::LONGEST_NAME_BYTES || name.contains(&0) {
             return Ok(());
         }
         let question = encode::command(&[b"COMMAND", &b"INFO"[..], name]);

@@ -10,6 +10,7 @@ mod garbling;
 mod key_space;
 mod learning;
 mod limits;
+mod nul_bytes;
 mod pubsub;
 mod routing;
 mod session;

@@ -13,7 +13,7 @@ use super::info::text_reply;
 use crate::backend::Dialect;
 use crate::command::Client;
 use crate::config;
-use crate::resp::{Protocol, Request, encode, parse_integer};
+use crate::resp::{self, Protocol, Request, encode, parse_integer};
 use crate::shard::Refusal;
 
 /// Of a client's name, its library's name and its library's version.
@@ -127,7 +127,7 @@ impl Session {
     }
 
     fn set_info(&self, attribute: &[u8], value: &[u8]) -> Result<(), Refusal> {
-        let lower = attribute.to_ascii_lowercase();
+        let lower = resp::word(attribute).to_ascii_lowercase();
         let field: fn(&mut Entry) -> &mut String = match &*lower {
             b"lib-name" => |entry| &mut entry.library,
             b"lib-ver" => |entry| &mut entry.library_version,
@@ -145,7 +145,7 @@ impl Session {
     }
 
     fn set_replying(&mut self, mode: &[u8]) -> Result<(), Refusal> {
-        self.replying = match &*mode.to_ascii_lowercase() {
+        self.replying = match &*resp::word(mode).to_ascii_lowercase() {
             b"on" => Replying::On,
             b"skip" if self.replying != Replying::Off => Replying::SkipThisAndNext,
             b"off" | b"skip" => Replying::Off,
@@ -159,16 +159,14 @@ impl Session {
             return Ok(self.describe(|_| true));
         };
         let mut values = request.args(3);
-        match &*filter.to_ascii_lowercase() {
+        match &*resp::word(filter).to_ascii_lowercase() {
             b"id" if values.len() > 0 => {
                 let ids: Option<Vec<i64>> = values.map(parse_integer).collect();
                 let mut ids = ids.ok_or_else(|| encode::error("ERR Invalid client ID"))?;
                 ids.sort_unstable();
                 Ok(self.describe(|id| ids.binary_search(&(id as i64)).is_ok()))
             }
-            b"type"
-                if values.len() == 1 && values.all(|kind| kind.eq_ignore_ascii_case(b"normal")) =>
-            {
+            b"type" if values.len() == 1 && values.all(|kind| resp::is_word(kind, "normal")) => {
                 Ok(self.describe(|_| true))
             }
             _ => Err(encode::error(

@@ -10,7 +10,7 @@ use bytes::{Bytes, BytesMut};
 use super::admission::wrong_arity;
 use super::{Session, Step};
 use crate::backend::Dialect;
-use crate::resp::{Aggregate, Protocol, Request, encode};
+use crate::resp::{self, Aggregate, Protocol, Request, encode};
 use crate::shard::{Refusal, Shards, merge};
 
 const OWN_VERSION: &str = concat!("redlock_proxy_version:", env!("CARGO_PKG_VERSION"), "\r\n");
@@ -247,7 +247,7 @@ fn without_secrets(reply: &[u8], protocol: Protocol) -> Option<Bytes> {
     let is_secret = |name: &[u8]| {
         SECRET_SETTINGS
             .iter()
-            .any(|secret| name.eq_ignore_ascii_case(secret.as_bytes()))
+            .any(|secret| resp::is_word(name, secret))
     };
     let pairs = members
         .chunks_exact(2)

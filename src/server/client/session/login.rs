@@ -9,7 +9,7 @@ use subtle::ConstantTimeEq;
 use super::clients::{Replying, check_name};
 use super::{Session, Step};
 use crate::backend::Dialect;
-use crate::resp::{Protocol, Request, encode, parse_integer};
+use crate::resp::{self, Protocol, Request, encode, parse_integer};
 use crate::shard::{Refusal, Stop};
 
 const DEFAULT_USER: &str = "default";
@@ -192,9 +192,9 @@ impl<'a> Greeting<'a> {
             ..Self::default()
         };
         while let Some(option) = args.next() {
-            if option.eq_ignore_ascii_case(b"auth") && args.len() >= 2 {
+            if resp::is_word(option, "auth") && args.len() >= 2 {
                 greeting.login = args.next().zip(args.next());
-            } else if option.eq_ignore_ascii_case(b"setname") && args.len() >= 1 {
+            } else if resp::is_word(option, "setname") && args.len() >= 1 {
                 greeting.name = args.next().map(check_name).transpose()?;
             } else {
                 let option = encode::quoted(option);
