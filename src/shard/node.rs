@@ -2,7 +2,7 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
@@ -23,8 +23,8 @@ pub struct Node {
     pub address: Address,
     pub timeout: Option<Duration>,
     pub is_ejected: Cell<bool>,
-    /// Whether it has been seen to accept MULTI.
-    pub takes_transactions: Cell<bool>,
+    /// When it was last seen to accept MULTI.
+    pub took_multi_at: Cell<Option<Instant>>,
     /// Private connections that nobody is using.
     pub idle: RefCell<Vec<Wire>>,
     links: RefCell<FxHashMap<Track, Rc<Link>>>,
@@ -37,7 +37,7 @@ impl Node {
             address,
             timeout,
             is_ejected: Cell::new(false),
-            takes_transactions: Cell::new(false),
+            took_multi_at: Cell::new(None),
             idle: RefCell::default(),
             links: RefCell::default(),
         })

@@ -1,6 +1,7 @@
 //! MULTI and WATCH. Commands wait in the proxy, and reach their one shard together, at EXEC.
 
 use std::rc::Rc;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
@@ -21,6 +22,8 @@ const EXEC: Bytes = Bytes::from_static(b"*1\r\n$4\r\nEXEC\r\n");
 const MAX_BYTES: usize = Limits::NORMAL.request_bytes;
 /// What keeping a command costs beyond its own bytes.
 const OVERHEAD_BYTES: usize = 128;
+/// How long a shard that has accepted MULTI is trusted to do so again. Asking costs a round trip.
+const MULTI_TRUST: Duration = Duration::from_millis(100);
 
 /// The keys that a client watches.
 pub struct Watch {
@@ -159,7 +162,7 @@ impl Batch {
         }) = guard
         {
             pinned.adopt(lane.dialect()).await?;
-            let reply = self.run_pinned(pinned, lane, preamble).await?;
+            let reply = self.run_pinned(pinned, preamble).await?;
             if !(lane.shards.cluster.is_some() && is_redirection(&reply)) {
                 return Ok(reply);
             }
@@ -176,7 +179,7 @@ impl Batch {
         loop {
             let reply = if self.selects() {
                 let pinned = Pinned::take(&chase.node, lane.dialect()).await?;
-                self.run_pinned(pinned, lane, chase.preamble()).await?
+                self.run_pinned(pinned, chase.preamble()).await?
             } else {
                 self.run_shared(&chase.node, lane, chase.preamble()).await?
             };
@@ -188,24 +191,32 @@ impl Batch {
 
     async fn run_shared(&self, node: &Node, lane: &Lane, preamble: &[Bytes]) -> Answer {
         check_multi(node, lane).await?;
+        let frames = [preamble, &[MULTI]]
+            .concat()
+            .into_iter()
+            .chain(self.closing());
         let calls = node
             .link(lane.track)
-            .call_together(&self.frames(preamble), self.framing());
+            .call_together(&frames.collect::<Vec<_>>(), self.framing());
         let mut outcomes = join_all(calls).await;
         // Only EXEC's outcome tells whether anything may have run.
         if let Some(Err(failure)) = outcomes.pop_if(|last| last.is_err()) {
             return Err(failure.into());
         }
-        Ok(conclusion(outcomes.into_iter().collect::<Result<_, _>>()?))
+        let replies: Vec<Bytes> = outcomes.into_iter().collect::<Result<_, _>>()?;
+        if let Some(refusal) = replies.get(preamble.len()).filter(|reply| is_error(reply)) {
+            node.took_multi_at.set(None);
+            let text = b"-ERR the shard refused MULTI, so the commands may have run one by one: ";
+            return Ok([text, &refusal[1..]].concat().into());
+        }
+        Ok(conclusion(replies))
     }
 
-    async fn run_pinned(&self, mut pinned: Pinned, lane: &Lane, preamble: &[Bytes]) -> Answer {
-        check_multi(&pinned.node, lane).await?;
-        let reply = conclusion(
-            pinned
-                .exchange(&self.frames(preamble), self.framing())
-                .await?,
-        );
+    async fn run_pinned(&self, mut pinned: Pinned, preamble: &[Bytes]) -> Answer {
+        // Nobody else waits on this connection, so the commands can wait for MULTI's answer.
+        pinned.demand(&[preamble, &[MULTI]].concat()).await?;
+        let closing: Vec<Bytes> = self.closing().collect();
+        let reply = conclusion(pinned.exchange(&closing, self.framing()).await?);
         if !self.selects() && !is_error(&reply) {
             pinned.release();
         }
@@ -220,18 +231,10 @@ impl Batch {
         Framing::checked_if(self.commands.iter().any(|(spec, _)| spec.may_garble))
     }
 
-    fn frames(&self, preamble: &[Bytes]) -> Vec<Bytes> {
-        let commands = self
-            .commands
-            .iter()
-            .map(|(_, request)| request.frame().clone());
-        preamble
-            .iter()
-            .cloned()
-            .chain([MULTI])
-            .chain(commands)
-            .chain([EXEC])
-            .collect()
+    /// What follows MULTI.
+    fn closing(&self) -> impl Iterator<Item = Bytes> {
+        let frames = self.commands.iter().map(|(_, request)| request.frame());
+        frames.cloned().chain([EXEC])
     }
 }
 
@@ -256,14 +259,15 @@ fn place_of(
 
 /// Where an ACL forbids MULTI, the commands sent behind it would run one by one.
 async fn check_multi(node: &Node, lane: &Lane) -> Result<(), Stop> {
-    if !node.takes_transactions.get() {
+    let took_multi_at = node.took_multi_at.get();
+    if took_multi_at.is_none_or(|at| at.elapsed() > MULTI_TRUST) {
         let replies = try_join_all(
             node.link(lane.track)
                 .call_together(&[MULTI, EXEC], Framing::Trusted),
         );
         let replies = replies.await.map_err(Stop::before_sending)?;
         merge::first_error(&replies).map_or(Ok(()), Err)?;
-        node.takes_transactions.set(true);
+        node.took_multi_at.set(Some(Instant::now()));
     }
     Ok(())
 }

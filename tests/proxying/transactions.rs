@@ -148,3 +148,28 @@ fn a_shard_that_refuses_multi_or_a_queued_command_runs_nothing() {
         assert!(replies[4].is_nil());
     }
 }
+
+#[test]
+fn a_shard_that_starts_to_refuse_multi_is_noticed() {
+    for watch in ["WATCH n", "PING"] {
+        let redis = Redis::builder().user("app", "pw", "~* +@all").start();
+        let proxy = proxy!(format!("servers:\n  - redis://app:pw@{redis}"));
+        let mut client = proxy.client();
+        let mut transact = || {
+            client
+                .pipeline(&[watch, "MULTI", "INCR n", "EXEC"])
+                .remove(3)
+        };
+        assert_eq!(transact(), [1]);
+        assert_eq!(redis.call("ACL SETUSER app -multi"), "OK");
+        let first = transact();
+        if redis.call("GETSET n 1") == "1" {
+            first.assert_error("NOPERM", &[]);
+        } else {
+            assert_eq!(watch, "PING");
+            first.assert_error("ERR", &["one by one", "NOPERM"]);
+        }
+        transact().assert_error("NOPERM", &[]);
+        assert_eq!(redis.call("GET n"), "1");
+    }
+}
