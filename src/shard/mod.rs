@@ -140,7 +140,7 @@ impl Shards {
         self.layout().mark_replaced();
     }
 
-    /// The database that clients start in, and that holds the fence marks.
+    /// The database that clients start in.
     pub fn home_db(&self) -> u32 {
         self.settings.db.unwrap_or(0)
     }

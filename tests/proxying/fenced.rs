@@ -30,33 +30,21 @@ fn a_lower_fence_is_stale_and_changes_nothing() {
 }
 
 #[test]
-fn marks_are_stored_as_documented_and_cover_every_database() {
-    let rig = Rig::new(1);
-    let mut client = rig.client();
-    assert_eq!(
-        client.pipeline(&[
-            "SELECT 4",
-            "FENCED l 7 SET n 10",
-            "FENCED l 8 PFADD p x",
-            "DBSIZE"
-        ])[3],
-        2
-    );
-    assert!(
-        rig.shards[0]
-            .call(format!("HGET {MARKS} lock:l"))
-            .text()
-            .starts_with("8 ")
-    );
-    assert_eq!(rig.shards[0].call("KEYS *"), [MARKS]);
-    assert_eq!(rig.shards[0].call(format!("TTL {MARKS}")), -1);
-    for write in WRITES {
-        client
-            .call(format!("FENCED l 7 {write}"))
-            .assert_error("STALE", &[]);
-        rig.proxy
-            .call(format!("FENCED l 7 {write}"))
-            .assert_error("STALE", &[]);
+fn marks_are_stored_as_documented_in_the_database_of_the_data() {
+    let rig = Rig::with(1, "allow_commands: [flushdb]");
+    let (mut client, mut direct) = (rig.client(), rig.shards[0].client());
+    let commands = ["SELECT 4", "FENCED l 7 SET n 10", "FENCED l 8 PFADD p x"];
+    assert_eq!(client.pipeline(&commands)[2], 1);
+    assert_eq!(direct.call("DBSIZE"), 0);
+    assert_eq!(direct.pipeline(&["SELECT 4", "DBSIZE"])[1], 3);
+    let mark = direct.call(format!("HGET {MARKS} lock:l"));
+    assert!(mark.text().starts_with("8 "));
+    assert_eq!(direct.call(format!("TTL {MARKS}")), -1);
+    assert_eq!(rig.proxy.call("FLUSHDB"), "OK");
+    for (count, write) in (1..).zip(WRITES) {
+        let command = format!("FENCED l 7 {write}");
+        client.call(&command).assert_error("STALE", &[]);
+        assert_eq!(rig.proxy.call(&command), count);
     }
 }
 

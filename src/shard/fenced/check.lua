@@ -1,16 +1,16 @@
 -- Checks a fence against its lock's mark, raises the mark, and runs the command, if there is one.
 --
 -- KEYS: the marks, the lock's tripwire, and the command's keys.
--- ARGV: the lock's name, the fence, the marks' database, the client's database, and the command.
+-- ARGV: the lock's name, the fence, and the command.
 --
--- The marks are one hash, and a stored format:
+-- The marks are one hash in the data's own database, and a stored format:
 --   lock:<name>  "<highest fence> <Unix seconds of its last use, to the hour>"
 --   floor        the highest fence among the marks that were dropped
 --   sweep        "<HSCAN cursor> <Unix seconds before which the sweep rests>"
 -- Fences are passed on as text, since Lua prints numbers with 14 digits.
 local HOUR, DAY = 3600, 86400
 local marks, tripwire = KEYS[1], KEYS[2]
-local field, fence, home, db = 'lock:' .. ARGV[1], ARGV[2], ARGV[3], ARGV[4]
+local field, fence = 'lock:' .. ARGV[1], ARGV[2]
 
 local function pair(text)
   return string.match(text or '', '^(%d+) (%d+)$')
@@ -32,7 +32,6 @@ local function sweep(cursor, floor, now)
   redis.call('HSET', marks, 'sweep', page[1] .. ' ' .. (page[1] == '0' and now + HOUR or 0))
 end
 
-if home ~= db then redis.call('SELECT', home) end
 local stored = redis.call('HMGET', marks, field, 'floor', 'sweep')
 local mark, used = pair(stored[1])
 local floor = stored[2] or '0'
@@ -56,14 +55,13 @@ if fence ~= mark or now - used > HOUR then
   if now >= tonumber(rest or 0) then sweep(cursor or '0', floor, now) end
 end
 
-if #ARGV == 4 then return {ok = 'OK'} end
-if home ~= db then redis.call('SELECT', db) end
-local reply = redis.pcall(unpack(ARGV, 5))
+if #ARGV == 2 then return {ok = 'OK'} end
+local reply = redis.pcall(unpack(ARGV, 3))
 if type(reply) == 'number' and math.abs(reply) >= 2 ^ 53 then
   -- Lua has rounded a counter. The proxy makes an integer of the exact text.
-  if string.lower(ARGV[5]) == 'hincrby' then
-    return {ok = ':' .. redis.call('HGET', ARGV[6], ARGV[7])}
+  if string.lower(ARGV[3]) == 'hincrby' then
+    return {ok = ':' .. redis.call('HGET', ARGV[4], ARGV[5])}
   end
-  return {ok = ':' .. redis.call('GET', ARGV[6])}
+  return {ok = ':' .. redis.call('GET', ARGV[4])}
 end
 return reply

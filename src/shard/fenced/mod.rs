@@ -19,7 +19,7 @@ use super::lane::Care;
 use super::layout::Layout;
 use super::merge::is_error;
 use super::node::Node;
-use super::pinned::{Pinned, select};
+use super::pinned::Pinned;
 use super::{Answer, Lane, Place, Refusal, Stop};
 use crate::backend::{Framing, Outcome, Recipient, ReplyTo};
 use crate::command::{Route, Spec};
@@ -112,7 +112,7 @@ impl Fenced {
             Ok(place) => place,
             Err(refusal) => return reply_to.deliver(Ok(refusal)),
         };
-        let script = self.script(lane, &layout, place, self.command.args(0));
+        let script = self.script(&layout, place, self.command.args(0));
         let metrics = Arc::clone(&lane.shards.metrics);
         let recipient = Rc::new(ScriptReply {
             metrics,
@@ -133,7 +133,7 @@ impl Fenced {
     pub async fn transact(&self, lane: &Lane) -> Answer {
         let layout = lane.shards.layout();
         let place = self.place(&layout)?;
-        let opening = self.opening(lane, &layout, place);
+        let opening = self.opening(&layout, place);
         let mut chase = Chase::new(&lane.shards, place)?;
         let mut trips = 0;
         while trips < MAX_TRIPS {
@@ -172,37 +172,23 @@ impl Fenced {
 
     /// The first check raises the mark, which would trip our own watch. The second sees any raise
     /// that came before the watch did.
-    fn opening(&self, lane: &Lane, layout: &Layout, place: Place) -> Vec<Bytes> {
-        let check = self.script(lane, layout, place, std::iter::empty());
+    fn opening(&self, layout: &Layout, place: Place) -> Vec<Bytes> {
+        let check = self.script(layout, place, std::iter::empty());
         let watch = encode::command(&[b"WATCH", &self.tripwire(layout, place)[..]]);
-        let multi = encode::command(&["MULTI"]);
-        match (lane.shards.home_db(), lane.dialect().db) {
-            (home, db) if home == db => vec![check.clone(), watch, check, multi],
-            (home, db) => vec![check.clone(), select(home), watch, select(db), check, multi],
-        }
+        vec![check.clone(), watch, check, encode::command(&["MULTI"])]
     }
 
     fn script<'a>(
         &self,
-        lane: &Lane,
         layout: &Layout,
         place: Place,
         command: impl Iterator<Item = &'a [u8]>,
     ) -> Bytes {
         let (marks, tripwire) = (layout.own_key(MARKS, place), self.tripwire(layout, place));
         let key_count = (2 + self.keys().count()).to_string();
-        let (home, db) = (
-            lane.shards.home_db().to_string(),
-            lane.dialect().db.to_string(),
-        );
         let mut args = vec![b"EVAL", SCRIPT.as_bytes(), key_count.as_bytes()];
         args.extend([marks.as_bytes(), &tripwire].into_iter().chain(self.keys()));
-        args.extend([
-            &self.name,
-            self.fence.as_bytes(),
-            home.as_bytes(),
-            db.as_bytes(),
-        ]);
+        args.extend([&self.name, self.fence.as_bytes()]);
         for arg in command {
             args.push(arg);
         }
