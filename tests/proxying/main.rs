@@ -11,6 +11,7 @@ mod key_space;
 mod learning;
 mod limits;
 mod nul_bytes;
+mod overtaking;
 mod pubsub;
 mod routing;
 mod session;

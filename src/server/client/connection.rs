@@ -8,8 +8,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{Sleep, sleep};
 
+use super::ahead::Ahead;
 use super::replies::Replies;
-use super::session::{Later, Session, Step};
+use super::session::{Later, Passing, Session, Step};
 use super::work::Work;
 use crate::backend::{ReadBuffer, Stream};
 use crate::resp::{RequestScanner, encode};
@@ -38,6 +39,7 @@ pub struct Connection {
     session: Session,
     work: Work,
     later: Option<Later>,
+    ahead: Option<Box<Ahead>>,
     replies: Rc<Replies>,
     input: ReadBuffer,
     scanner: RequestScanner,
@@ -62,6 +64,7 @@ impl Connection {
             pool,
             session,
             later: None,
+            ahead: None,
             replies,
             input: ReadBuffer::default(),
             scanner: RequestScanner::default(),
@@ -91,6 +94,7 @@ impl Connection {
         }
         self.session.follow_reload();
         self.is_unaware |= self.work.advance(cx).any_unknown_outcome;
+        self.poll_ahead(cx);
         let mut was_backed_up = self.replies.is_backed_up();
         let is_paused = self.read(cx, stream).map_err(|error| error.to_string())?;
         self.relay_messages(cx)?;
@@ -183,6 +187,7 @@ impl Connection {
             }
             if self.later.is_some() {
                 if self.resume(cx).is_pending() {
+                    self.look_ahead(cx);
                     break true;
                 }
                 continue;
@@ -225,7 +230,12 @@ impl Connection {
         match step {
             Step::Data(job) => self.work.add_data(cx, request_bytes, job),
             Step::Lock(command) => {
-                let end = self.received_bytes - self.input.bytes.len() as u64;
+                let end = self.taken_bytes();
+                if let Some(ahead) = &mut self.ahead
+                    && ahead.claim(end, &self.replies)
+                {
+                    return;
+                }
                 let is_unaware = self.is_unaware || end <= self.unaware_through;
                 self.work.add_lock(cx, command, is_unaware);
             }
@@ -254,6 +264,39 @@ impl Connection {
         self.later = None;
         self.take(cx, step, 0);
         Poll::Ready(())
+    }
+
+    fn taken_bytes(&self) -> u64 {
+        self.received_bytes - self.input.bytes.len() as u64
+    }
+
+    /// Starts the lock commands that need not wait for the pending `later`.
+    fn look_ahead(&mut self, cx: &mut Context<'_>) {
+        let passing = self
+            .later
+            .as_ref()
+            .map_or(Passing::Nothing, |later| later.passing);
+        if passing == Passing::Nothing || self.is_between_requests() {
+            return;
+        }
+        let may_unlock = passing == Passing::ExtendAndUnlock
+            && self.work.is_data_answered()
+            && !self.is_unaware
+            && self.unaware_through <= self.taken_bytes();
+        let (input, received) = (&self.input.bytes, self.received_bytes);
+        let ahead = self.ahead.get_or_insert_default();
+        ahead.look(&self.session, &self.work, input, received, may_unlock);
+        ahead.poll(cx, &self.replies);
+    }
+
+    #[inline]
+    fn poll_ahead(&mut self, cx: &mut Context<'_>) {
+        if let Some(ahead) = &mut self.ahead {
+            ahead.poll(cx, &self.replies);
+            if ahead.is_spent(self.received_bytes - self.input.bytes.len() as u64) {
+                self.ahead = None;
+            }
+        }
     }
 
     /// While the client is behind, messages wait on the shards, whose own limits then apply.

@@ -1,7 +1,9 @@
 //! One client connection. `connection` reads and writes, `session` decides what a request is,
 //! `order` decides when it may start, `work` runs it, and `replies` puts the answers back in order.
-//! A request that takes several steps, or changes the session, runs as a `session::Later` instead.
+//! A request that takes several steps, or changes the session, runs as a `session::Later` instead,
+//! and `ahead` starts the lock commands that need not wait for it.
 
+mod ahead;
 mod connection;
 mod order;
 mod replies;

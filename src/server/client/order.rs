@@ -127,6 +127,10 @@ impl<T> Order<T> {
         !self.held.is_empty()
     }
 
+    pub fn holds_unlock(&self, name: u64) -> bool {
+        self.all_held.unlocks.contains(&name)
+    }
+
     pub fn is_data_answered(&self) -> bool {
         self.running_data == 0 && !self.all_held.data
     }

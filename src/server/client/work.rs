@@ -96,6 +96,15 @@ impl Work {
         self.order.is_data_answered()
     }
 
+    pub fn holds_unlock(&self, name: u64) -> bool {
+        self.order.holds_unlock(name)
+    }
+
+    /// The command itself, with no regard to order.
+    pub fn run_lock(&self, command: lock::Command) -> impl Future<Output = lock::Reply> + use<> {
+        Rc::clone(&self.locks).run(command, self.caller.handle())
+    }
+
     pub fn has_lost_a_lock(&self, cx: &Context<'_>) -> bool {
         self.caller.poll_lost(cx).is_ready()
     }
@@ -206,7 +215,7 @@ impl Work {
         kind: Kind,
         command: lock::Command,
     ) {
-        let run = Rc::clone(&self.locks).run(command, self.caller.handle());
+        let run = self.run_lock(command);
         let set = match kind {
             Kind::Lock { .. } => &mut self.acquiring,
             _ => &mut self.other_locks,

@@ -7,7 +7,7 @@ use sha1::{Digest, Sha1};
 use subtle::ConstantTimeEq;
 
 use super::clients::{Replying, check_name};
-use super::{Session, Step};
+use super::{Passing, Session, Step};
 use crate::backend::Dialect;
 use crate::resp::{self, Protocol, Request, encode, parse_integer};
 use crate::shard::{Refusal, Stop};
@@ -85,7 +85,7 @@ impl Session {
         let shards = Rc::clone(self.lane.shards());
         Ok(if self.subscriber.is_some() {
             // No message in the new protocol may overtake this reply.
-            Step::later(async {}, greet)
+            Step::later(async {}, greet).passed_by(Passing::Nothing)
         } else if shards.keep_version_fresh() {
             greet(self, ())
         } else {

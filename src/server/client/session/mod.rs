@@ -5,6 +5,7 @@ mod catalog;
 mod clients;
 mod info;
 mod login;
+mod preview;
 mod pubsub;
 mod step;
 mod transaction;
@@ -22,7 +23,8 @@ use crate::shard::{Fenced, Job, Lane, Refusal, Stop, Subscriber};
 use crate::{config, lock};
 use admission::Admission;
 use clients::{Listing, Replying};
-pub use step::{Later, Step};
+pub use preview::Preview;
+pub use step::{Later, Passing, Step};
 use transaction::Transaction;
 
 pub struct Session {
@@ -104,6 +106,7 @@ impl Session {
                     session.interpret(request, false)
                 })
                 .beside_locks()
+                .passed_by(Passing::Nothing)
             }
             Admission::Admitted(spec) if self.transaction.is_open() => self.queue(spec, request),
             Admission::Admitted(spec) => self.route(spec, request, may_ask),
@@ -225,7 +228,9 @@ impl Session {
                 stop.into()
             }
         };
-        Step::later(async move { shards.learn(&name).await }, resume).beside_locks()
+        Step::later(async move { shards.learn(&name).await }, resume)
+            .beside_locks()
+            .passed_by(Passing::Nothing)
     }
 
     fn refuse(&mut self, refusal: Refusal) -> Step {

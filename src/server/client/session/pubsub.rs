@@ -5,7 +5,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 
-use super::{Session, Step};
+use super::{Passing, Session, Step};
 use crate::command::Subscription;
 use crate::resp::Request;
 
@@ -21,6 +21,7 @@ impl Session {
         Step::later(async {}, move |session, ()| {
             session.change_subscriptions(change, verb, request)
         })
+        .passed_by(Passing::Nothing)
     }
 
     fn change_subscriptions(
@@ -39,6 +40,7 @@ impl Session {
             session.subscriber = subscriber.is_subscribed().then_some(subscriber);
             answer.into()
         })
+        .passed_by(Passing::Nothing)
     }
 
     /// The next message, or `None` once some may have been missed.

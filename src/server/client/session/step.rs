@@ -26,11 +26,21 @@ pub enum Step {
 type Resume = Box<dyn FnOnce(&mut Session) -> Step>;
 
 /// Work that has the connection to itself. It starts once the earlier data commands are answered,
-/// and no later request is taken until it has ended.
+/// and no later request is taken until it has ended, though some may be started: see [`Passing`].
 pub struct Later {
     work: LocalBoxFuture<'static, Resume>,
     /// Whether it waits for the earlier lock commands too.
     pub follows_locks: bool,
+    pub passing: Passing,
+}
+
+/// The later commands that may start while a [`Later`] is pending.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Passing {
+    /// Its outcome may change what they mean.
+    Nothing,
+    Extend,
+    ExtendAndUnlock,
 }
 
 impl Later {
@@ -50,6 +60,7 @@ impl Step {
         Self::Later(Later {
             work,
             follows_locks: true,
+            passing: Passing::Extend,
         })
     }
 
@@ -62,6 +73,13 @@ impl Step {
     pub(super) fn beside_locks(mut self) -> Self {
         if let Self::Later(later) = &mut self {
             later.follows_locks = false;
+        }
+        self.passed_by(Passing::ExtendAndUnlock)
+    }
+
+    pub(super) fn passed_by(mut self, passing: Passing) -> Self {
+        if let Self::Later(later) = &mut self {
+            later.passing = passing;
         }
         self
     }
