@@ -173,3 +173,25 @@ fn a_shard_that_starts_to_refuse_multi_is_noticed() {
         assert_eq!(redis.call("GET n"), "1");
     }
 }
+
+#[test]
+fn a_watch_that_the_proxy_refuses_aborts_the_next_transaction() {
+    let rig = Rig::with(1, "deny_commands: [watch]");
+    let mut client = rig.client();
+    for watch in ["WATCH k", "WATCH"] {
+        let replies = client.pipeline(&[watch, "MULTI", "SET k 1", "EXEC", "GET k"]);
+        replies[0].assert_error("ERR", &["watch"]);
+        replies[3].assert_error("EXECABORT", &[]);
+        assert!(replies[4].is_nil());
+    }
+    assert_eq!(client.pipeline(&["MULTI", "INCR k", "EXEC"])[2], [1]);
+}
+
+#[test]
+fn a_refused_exec_ends_the_transaction_as_in_redis() {
+    let rig = Rig::new(1);
+    let commands = ["MULTI", "SET k 1", "EXEC x", "GET k", "EXEC", "EXEC x"];
+    let replies = rig.client().pipeline(&commands);
+    replies[2].assert_error("EXECABORT", &["wrong number"]);
+    assert_eq!(replies, rig.shards[0].client().pipeline(&commands));
+}

@@ -111,7 +111,7 @@ impl Session {
             Admission::Admitted(spec) if self.transaction.is_open() => self.queue(spec, request),
             Admission::Admitted(spec) => self.route(spec, request, may_ask),
             Admission::Unknown => self.learn(request.name().to_vec(), request),
-            Admission::Refused(refusal) => self.refuse(refusal),
+            Admission::Refused(refusal) => self.turn_away(&request, refusal),
             Admission::Hostile => Step::Close(Bytes::new(), "it sent an HTTP request"),
         }
     }

@@ -69,6 +69,22 @@ impl Session {
         }
     }
 
+    /// For a request that was not admitted.
+    pub(super) fn turn_away(&mut self, request: &Request, refusal: Refusal) -> Step {
+        let spec = command::lookup(request).or_else(|| self.lane.shards().learned(request));
+        match spec.map(|spec| spec.route) {
+            Some(Route::Transaction(Verb::Watch)) => self.transaction.is_spoiled = true,
+            Some(Route::Transaction(Verb::Exec)) if self.is_authenticated => {
+                self.transaction.clear();
+                let cause = refusal.strip_prefix(b"-ERR ").unwrap_or(&refusal);
+                let text = b"-EXECABORT Transaction discarded because of: ";
+                return Step::Reply([text, cause].concat().into());
+            }
+            _ => {}
+        }
+        self.refuse(refusal)
+    }
+
     fn check_queueable(&self, spec: &Spec, request: &Request) -> Result<(), Refusal> {
         use command::Session::{Command, Echo, Info, Ping, Select, Time};
         let reason = match spec.route {
