@@ -3,6 +3,7 @@
 mod bad_input;
 mod blocking;
 mod corpus;
+mod departure;
 mod differential;
 mod failures;
 mod fenced;

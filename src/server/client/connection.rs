@@ -49,6 +49,8 @@ pub struct Connection {
     /// That byte is still to be found: it is the last that the socket holds.
     is_unaware: bool,
     client_closed: bool,
+    /// Why the socket failed. What the client sent still runs, as in Redis, and gets no replies.
+    broken: Option<String>,
     /// Set once no further request will be taken.
     ending: Option<Ending>,
     patience: Option<Pin<Box<Sleep>>>,
@@ -72,6 +74,7 @@ impl Connection {
             unaware_through: 0,
             is_unaware: false,
             client_closed: false,
+            broken: None,
             ending: None,
             patience: None,
         }
@@ -96,18 +99,14 @@ impl Connection {
         self.is_unaware |= self.work.advance(cx).any_unknown_outcome;
         self.poll_ahead(cx);
         let mut was_backed_up = self.replies.is_backed_up();
-        let is_paused = self.read(cx, stream).map_err(|error| error.to_string())?;
+        let is_paused = self.read(cx, stream);
         self.relay_messages(cx)?;
         self.cancel_what_nobody_awaits();
         if self.replies.has_overflowed() {
             return Err("it left too many replies unread".to_owned());
         }
         was_backed_up |= self.replies.is_backed_up();
-        self.work.note_released_grants();
-        let (wrote, flushed) = self
-            .replies
-            .flush(cx, stream)
-            .map_err(|error| error.to_string())?;
+        let (wrote, flushed) = self.write(cx, stream);
         if wrote {
             self.patience = None;
             if is_paused || was_backed_up {
@@ -118,14 +117,28 @@ impl Connection {
             && flushed.is_ready()
             && let Some(ending) = self.ending.take()
         {
-            return Ok(Poll::Ready(ending));
+            return self.broken.clone().map_or(Ok(Poll::Ready(ending)), Err);
         }
         self.check_patience(cx)?;
         Ok(Poll::Pending)
     }
 
+    /// Tells whether any output has gone, and whether all has.
+    #[inline]
+    fn write(&mut self, cx: &mut Context<'_>, stream: &mut Stream) -> (bool, Poll<()>) {
+        if self.broken.is_none() {
+            self.work.note_released_grants();
+            match self.replies.flush(cx, stream) {
+                Ok(progress) => return progress,
+                Err(error) => self.broken = Some(error.to_string()),
+            }
+            cx.waker().wake_by_ref();
+        }
+        (self.replies.discard_output(), Poll::Ready(()))
+    }
+
     /// Takes requests until the socket is dry. Tells whether some had to be left for later.
-    fn read(&mut self, cx: &mut Context<'_>, stream: &mut Stream) -> std::io::Result<bool> {
+    fn read(&mut self, cx: &mut Context<'_>, stream: &mut Stream) -> bool {
         loop {
             let is_paused = self.take_requests(cx);
             if self.client_closed
@@ -134,7 +147,7 @@ impl Connection {
                 if !is_paused {
                     self.stop_taking_requests();
                 }
-                return Ok(is_paused);
+                return is_paused;
             }
             let read_ahead = if self.session.is_authenticated() {
                 READ_AHEAD_BYTES
@@ -142,20 +155,30 @@ impl Connection {
                 STRANGER_BYTES
             };
             if is_paused && self.input.bytes.len() >= read_ahead {
-                return Ok(true);
+                return true;
             }
             let declared_bytes = |input: &[u8]| self.scanner.declared_bytes(input);
-            match self.input.poll_fill(cx, stream, declared_bytes)? {
+            match self.input.poll_fill(cx, stream, declared_bytes) {
+                Poll::Pending if self.broken.is_some() => self.client_closed = true,
                 Poll::Pending => {
                     if std::mem::take(&mut self.is_unaware) {
                         self.unaware_through = self.received_bytes;
                     }
-                    return Ok(is_paused);
+                    return is_paused;
                 }
-                Poll::Ready(0) => self.client_closed = true,
-                Poll::Ready(bytes) => self.received_bytes += bytes as u64,
+                Poll::Ready(Ok(0)) => self.client_closed = true,
+                Poll::Ready(Ok(bytes)) => self.received_bytes += bytes as u64,
+                Poll::Ready(Err(error)) => {
+                    self.broken.get_or_insert_with(|| error.to_string());
+                    self.client_closed = true;
+                }
             }
         }
+    }
+
+    #[inline]
+    fn has_left(&self) -> bool {
+        self.client_closed || self.broken.is_some()
     }
 
     fn is_between_requests(&self) -> bool {
@@ -330,7 +353,7 @@ impl Connection {
 
     /// A client that has closed its side may be gone, so it is granted and popped nothing more.
     fn cancel_what_nobody_awaits(&mut self) {
-        let cancelled = if self.client_closed {
+        let cancelled = if self.has_left() {
             let reason = "ERR the client closed its side of the connection before this was decided";
             self.work.cancel_blocked(true, reason)
         } else if self.pool.is_draining() {
@@ -347,7 +370,7 @@ impl Connection {
     fn check_patience(&mut self, cx: &mut Context<'_>) -> Result<(), String> {
         let (patience, reason) = if self.replies.is_backed_up() {
             (UNREAD_PATIENCE, "it stopped reading its replies")
-        } else if self.client_closed {
+        } else if self.has_left() {
             (DEPARTED_PATIENCE, "it left before its replies came")
         } else {
             self.patience = None;
@@ -365,7 +388,9 @@ impl Connection {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        self.work.note_released_grants();
+        if self.broken.is_none() {
+            self.work.note_released_grants();
+        }
         self.replies.close();
         self.pool.leave(self.session.id());
     }

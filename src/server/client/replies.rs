@@ -164,6 +164,11 @@ impl Replies {
         Ok((state.output.len() < before, flushed))
     }
 
+    /// Throws away what is queued for the socket. Tells whether there was any.
+    pub fn discard_output(&self) -> bool {
+        !std::mem::take(&mut self.state.borrow_mut().output).is_empty()
+    }
+
     /// Ends a turn of the connection, which is woken by the next reply.
     pub fn park(&self, cx: &Context<'_>) {
         let mut state = self.state.borrow_mut();
