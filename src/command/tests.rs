@@ -131,6 +131,7 @@ fn heading(spec: &Spec) -> Option<&'static str> {
         Route::Keyed => "By key",
         Route::Split(_) => "Split",
         Route::Blocking => "Blocking",
+        Route::AnyShard if spec.guarded => "Any shard, if allowed",
         Route::AnyShard => "Any shard",
         Route::EveryShard(_) if spec.guarded => "Every shard, if allowed",
         Route::EveryShard(_) | Route::Scan | Route::Wait => "Every shard",

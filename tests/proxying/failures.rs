@@ -148,3 +148,16 @@ fn an_unlock_does_not_follow_a_write_of_unknown_outcome() {
         assert!(proxy.call(format!("LOCK l{n} 60000")).is_nil());
     }
 }
+
+#[test]
+fn a_value_that_the_shard_hangs_up_on_gives_errors_and_no_wrong_reply() {
+    let options = Redis::builder().args(["--proto-max-bulk-len", "1mb"]);
+    let rig = Rig::on(options.start_many(1), "");
+    let mut client = rig.client();
+    assert_eq!(client.call("SET k right"), "OK");
+    let set = format!("SET k {}", "x".repeat(1_100_000));
+    let replies = client.pipeline(&[&set, "GET k"]);
+    replies[0].assert_error("ERR", &[]);
+    assert!(replies[1] == "right" || replies[1].contains("(shard "));
+    wait_until("a new connection", || client.call("GET k") == "right");
+}
