@@ -99,7 +99,18 @@ fn a_scripts_error_is_not_taken_for_a_redirection() {
         rig.cluster.slot_of("n"),
         stranger.local_addr().unwrap()
     );
-    for error in [&moved, "TRYAGAIN later"] {
+    let to_owner = format!(
+        "{} {}",
+        rig.cluster.slot_of("n"),
+        rig.cluster.master_of("n")
+    );
+    for error in [
+        &moved,
+        &format!("MOVED {to_owner}"),
+        &format!("ASK {to_owner}"),
+        "TRYAGAIN later",
+        "TRYAGAIN Multiple keys request during rehashing of slot",
+    ] {
         let script = "redis.call('incr', KEYS[1]) return redis.error_reply(ARGV[1])";
         assert_eq!(
             rig.client()
@@ -108,8 +119,24 @@ fn a_scripts_error_is_not_taken_for_a_redirection() {
             error
         );
     }
-    assert_eq!(rig.proxy.call("GET n"), "2");
+    assert_eq!(rig.proxy.call("GET n"), "5");
     assert!(stranger.accept().is_err());
+}
+
+#[test]
+fn a_scripts_error_with_a_line_break_is_one_reply() {
+    let rig = Rig::new();
+    let mut client = rig.client();
+    assert_eq!(client.call("SET k right"), "OK");
+    for script in [
+        "error('a\\r\\n+X')",
+        "#!lua \"a\\r\\n$999\\r\\n\"\nreturn 1",
+    ] {
+        client.send_args(&["EVAL", script, "1", "k"]);
+        client.send("GET k");
+        client.read().assert_error("ERR", &[]);
+        assert_eq!(client.read(), "right");
+    }
 }
 
 #[test]

@@ -136,6 +136,20 @@ fn a_command_that_must_wait_for_a_move_is_not_overtaken() {
 }
 
 #[test]
+fn a_script_waits_for_its_keys_and_runs_once() {
+    let rig = Rig::new();
+    let mut client = rig.client();
+    assert_eq!(client.call("MSET {b}here 1 {b}gone 1"), "OK");
+    let slot = begin_move(&rig, "{b}gone");
+    let script = "EVAL return(redis.call('incr',KEYS[1]))";
+    assert_eq!(client.call(format!("{script} 1 {{b}}gone")), 2);
+    client.send(format!("{script} 2 {{b}}here {{b}}gone"));
+    assert!(client.no_reply_yet());
+    rig.cluster.move_slot(slot, rig.node(0), rig.node(1));
+    assert_eq!(client.read(), 2);
+}
+
+#[test]
 fn a_move_that_never_ends_is_an_error_after_the_timeout() {
     let rig = Rig::on(Cluster::start(3, 0), "timeout: 1500");
     assert_eq!(rig.proxy.call("MSET {b}here 1 {b}gone 1"), "OK");

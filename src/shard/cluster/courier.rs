@@ -13,8 +13,9 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 
 use super::{Chase, SLOTS, is_redirection};
-use crate::backend::{Outcome, Recipient, ReplyTo};
-use crate::resp;
+use crate::backend::{Failure, Framing, Outcome, Recipient, ReplyTo};
+use crate::command::{self, Route};
+use crate::resp::{self, Limits, RequestScanner, encode};
 use crate::shard::lane::Care;
 use crate::shard::node::{Node, Track};
 use crate::shard::{Answer, Place, Shards, Stop};
@@ -120,19 +121,67 @@ impl Courier {
     }
 
     async fn follow(&self, mut chase: Chase<'_>, parcel: &Parcel, mut reply: Bytes) -> Answer {
+        if parcel.care.framing == Framing::Checked {
+            return self.follow_script(chase, parcel, reply).await;
+        }
         while chase.follows(&reply).await? {
-            let link = chase.node.link(self.track);
-            if let Some(last) = link
-                .call_together(
-                    chase.preamble().iter().chain([&parcel.frame]),
-                    parcel.care.framing,
-                )
-                .pop()
-            {
-                reply = last.await?;
-            }
+            reply = self.call(&chase, &parcel.frame, Framing::Trusted).await?;
         }
         Ok(reply)
+    }
+
+    /// A script that has run can return a redirection's very words. So it is sent again only if
+    /// its node redirects a harmless command on the same keys too, and only where that one ends up.
+    async fn follow_script(
+        &self,
+        mut chase: Chase<'_>,
+        parcel: &Parcel,
+        mut reply: Bytes,
+    ) -> Answer {
+        let Some(probe) = self.probe(&parcel.frame) else {
+            return Ok(reply);
+        };
+        while is_redirection(&reply) {
+            let verdict = self.call(&chase, &probe, Framing::Trusted).await;
+            let verdict = verdict.map_err(|failure| Failure {
+                may_have_run: true,
+                ..failure
+            })?;
+            if !chase.follows(&verdict).await? {
+                break;
+            }
+            loop {
+                let verdict = self.call(&chase, &probe, Framing::Trusted).await;
+                if !chase
+                    .follows(&verdict.map_err(Stop::before_sending)?)
+                    .await?
+                {
+                    break;
+                }
+            }
+            reply = self.call(&chase, &parcel.frame, Framing::Checked).await?;
+        }
+        Ok(reply)
+    }
+
+    /// EXISTS with the command's keys. Without any, it cannot have been redirected.
+    fn probe(&self, frame: &[u8]) -> Option<Bytes> {
+        let scanned = RequestScanner::default().next(&mut frame.into(), &Limits::NORMAL);
+        let request = scanned.ok()??;
+        let spec = command::lookup(&request).filter(|spec| spec.route != Route::Container);
+        let keys = spec
+            .or_else(|| self.shards.learned(&request))?
+            .keys(&request);
+        let mut args = vec![&b"EXISTS"[..]];
+        args.extend(keys.into_iter().filter_map(|index| request.arg(index)));
+        (args.len() > 1).then(|| encode::command(&args))
+    }
+
+    async fn call(&self, chase: &Chase<'_>, frame: &Bytes, framing: Framing) -> Outcome {
+        let link = chase.node.link(self.track);
+        let frames = chase.preamble().iter().chain([frame]);
+        let mut calls = link.call_together(frames, framing);
+        calls.swap_remove(chase.preamble().len()).await
     }
 
     fn release(self: &Rc<Self>, slot: Place) {
