@@ -23,6 +23,8 @@ pub enum Error {
     Refused { command: String, reply: String },
     #[error("{0}")]
     Sentinel(String),
+    #[error("The server is no longer a master of its cluster")]
+    Deposed,
     #[error("Too many requests are waiting for an answer")]
     Overloaded,
 }

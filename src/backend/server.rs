@@ -1,11 +1,11 @@
 //! One server as one worker knows it: where it is, and how it has been doing.
 
-use std::cell::Cell;
+use std::cell::{Cell, OnceCell};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
 use super::sentinel::Follower;
@@ -23,6 +23,8 @@ pub struct Backend {
     title: String,
     endpoint: Endpoint,
     sentinel: Option<Follower>,
+    /// Only for a Cluster's node.
+    is_deposed: OnceCell<watch::Sender<bool>>,
     failures: Cell<u32>,
     failed: Notify,
     watched: Cell<bool>,
@@ -53,6 +55,7 @@ impl Backend {
             title: format!("{role} {name} of pool {pool}"),
             endpoint,
             sentinel,
+            is_deposed: OnceCell::new(),
             failures: Cell::new(0),
             failed: Notify::new(),
             watched: Cell::new(false),
@@ -75,16 +78,29 @@ impl Backend {
         Ok(connection)
     }
 
-    /// Ends when Sentinel names another master than it does now; without Sentinel, never.
+    /// Ends when Sentinel names another master than it does now, or a Cluster's node is deposed.
     /// Call it before [`Self::connect`], and drop the connection when it ends.
     pub fn moved(&self) -> impl Future<Output = Error> + use<> {
         let moved = self.sentinel.as_ref().map(Follower::moved);
+        let is_deposed = self.is_deposed.get().map(watch::Sender::subscribe);
         async move {
-            match moved {
-                Some(moved) => moved.await,
-                None => std::future::pending().await,
+            if let Some(moved) = moved {
+                return moved.await;
             }
+            if let Some(mut is_deposed) = is_deposed
+                && is_deposed.wait_for(|is_so| *is_so).await.is_ok()
+            {
+                return Error::Deposed;
+            }
+            std::future::pending().await
         }
+    }
+
+    /// Says whether a Cluster's node has lost its place. Say that it has not before it is used.
+    pub fn set_deposed(&self, is_so: bool) {
+        self.is_deposed
+            .get_or_init(watch::Sender::default)
+            .send_replace(is_so);
     }
 
     /// Whether the server answers a PING on a new connection.
@@ -138,8 +154,8 @@ impl Backend {
         }
         self.failures.set(self.failures.get().saturating_add(1));
         self.failed.notify_waiters();
-        // Servers close idle connections too, so a close alone says nothing.
-        if *error != Error::Closed {
+        // Servers close idle connections too, so a close alone says nothing. Nor does a failover.
+        if !matches!(error, Error::Closed | Error::Deposed) {
             self.is_down(error);
         }
     }

@@ -51,9 +51,15 @@ impl Pinned {
         if let Some(wire) = take_idle(&node, dialect) {
             return Ok(Self { node, wire });
         }
-        let moved = Box::pin(node.backend.moved());
-        let connecting = within_timeout(&node, node.backend.connect(dialect));
-        let connection = connecting
+        let mut moved = Box::pin(node.backend.moved());
+        let connecting = async {
+            tokio::select! {
+                biased;
+                error = &mut moved => Err(error),
+                connection = node.backend.connect(dialect) => connection,
+            }
+        };
+        let connection = within_timeout(&node, connecting)
             .await
             .map_err(|error| failed(&node, error, false))?;
         let wire = Wire {

@@ -44,3 +44,27 @@ fn a_planned_failover_shows_no_error() {
     write();
     assert_eq!(replica.call("GET {b}n"), count.to_string());
 }
+
+#[test]
+fn what_waits_for_a_frozen_master_fails_once_it_is_replaced() {
+    let options = Redis::builder().args(["--cluster-node-timeout", "3000"]);
+    let rig = Rig::on(Cluster::start_with(options, 3, 1), "");
+    let (mut client, mut blocked, mut connecting) = (rig.client(), rig.client(), rig.client());
+    assert_eq!(client.pipeline(&["SET {b}k kept", "WAIT 1 0"])[1], 1);
+    assert!(!connecting.call("HELLO 3").is_error());
+    blocked.send("BLPOP {b}q 0");
+    wait_until("the block", || {
+        rig.node(0).info("blocked_clients").unwrap() == "1"
+    });
+    let replica = rig.cluster.replica_of(rig.node(0));
+    rig.node(0).freeze();
+    client.send("INCR {b}n");
+    connecting.send("WATCH {b}k");
+    wait_until("the failover", || replica.call("ROLE")[0] == "master");
+    for waiting in [&mut client, &mut blocked] {
+        let parts = ["no longer a master", "may or may not have run"];
+        waiting.read().assert_error("ERR", &parts);
+    }
+    connecting.read().assert_error("ERR", &["was not sent"]);
+    wait_until("the replica to serve", || client.call("GET {b}k") == "kept");
+}

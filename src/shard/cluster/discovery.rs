@@ -8,7 +8,7 @@ use tokio::time::{sleep, timeout};
 
 use super::slots::{self, HostPort, Range};
 use super::{Cluster, host_of};
-use crate::backend::{Connection, Dialect, Error};
+use crate::backend::{Backend, Connection, Dialect, Error};
 use crate::config::Endpoint;
 use crate::resp::Value;
 use crate::shard::Shards;
@@ -19,6 +19,8 @@ const INTERVAL: Duration = Duration::from_secs(1);
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 /// For one node's answer, before the next node is asked.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// For a former master's last answers: one that is alive redirects what it was sent.
+const FAREWELL: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Discovery {
@@ -146,9 +148,20 @@ impl Discovery {
                 .nodes
                 .borrow_mut()
                 .retain(|at, _| masters.contains(&at));
+            for node in &old.serving {
+                if !new.serving.iter().any(|kept| Rc::ptr_eq(kept, node)) {
+                    tokio::task::spawn_local(depose(Rc::clone(&node.backend)));
+                }
+            }
         }
         shards.adopt(new);
     }
+}
+
+/// Fails what still waits for a former master, which may be frozen for good.
+async fn depose(backend: Rc<Backend>) {
+    sleep(FAREWELL).await;
+    backend.set_deposed(true);
 }
 
 /// Each master's name and endpoint, or why no seed could tell.

@@ -56,9 +56,11 @@ impl Cluster {
     fn node(&self, shards: &Shards, at: &HostPort) -> Option<Rc<Node>> {
         let endpoint = self.endpoint(at)?;
         let mut nodes = self.nodes.borrow_mut();
-        let node = nodes
-            .entry(at.clone())
-            .or_insert_with(|| shards.node(&at.to_string(), &endpoint));
+        let node = nodes.entry(at.clone()).or_insert_with(|| {
+            let node = shards.node(&at.to_string(), &endpoint);
+            node.backend.set_deposed(false);
+            node
+        });
         Some(Rc::clone(node))
     }
 }
