@@ -3,7 +3,7 @@
 //! It reads a copy of the input. The connection still takes each request in its turn, and then
 //! claims the reply. A request is known by its *end*: how many bytes the client had sent with it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::task::{Context, Poll};
 
 use bytes::{Bytes, BytesMut};
@@ -46,8 +46,8 @@ struct Scout {
     is_in_multi: bool,
     /// The end of the last request that no UNLOCK may pass.
     data_end: u64,
-    /// The names of the lock commands that were left for their turn.
-    waiting_names: HashSet<u64>,
+    /// The names of the lock commands that were left for their turn, each with the last one's end.
+    waiting_names: HashMap<u64, u64>,
 }
 
 impl Ahead {
@@ -62,7 +62,7 @@ impl Ahead {
         may_unlock: bool,
     ) {
         let (scout, start) = (&mut self.scout, received - input.len() as u64);
-        if scout.end <= start {
+        if scout.end < start || scout.end == start && scout.is_stopped {
             *scout = Scout {
                 end: start,
                 copied_through: start,
@@ -88,12 +88,12 @@ impl Ahead {
                 Preview::Barrier => scout.is_stopped = true,
                 Preview::Lease(command) => {
                     let name = command.name_hash();
-                    let must_wait = scout.waiting_names.contains(&name)
+                    let must_wait = scout.waiting_names.get(&name).is_some_and(|at| *at > start)
                         || work.holds_unlock(name)
                         || matches!(command.verb(), Verb::Unlock)
                             && !(may_unlock && scout.data_end <= start);
                     if must_wait {
-                        scout.waiting_names.insert(name);
+                        scout.waiting_names.insert(name, end);
                     } else {
                         let run = work.run_lock(command).map(move |reply| (end, reply.frame));
                         self.running.push(Box::pin(run));

@@ -97,9 +97,15 @@ impl Connection {
         }
         self.session.follow_reload();
         self.is_unaware |= self.work.advance(cx).any_unknown_outcome;
-        self.poll_ahead(cx);
+        if let Some(ahead) = &mut self.ahead {
+            ahead.poll(cx, &self.replies);
+        }
         let mut was_backed_up = self.replies.is_backed_up();
         let is_paused = self.read(cx, stream);
+        if self.later.is_none() {
+            let taken = self.taken_bytes();
+            self.ahead.take_if(|ahead| ahead.is_spent(taken));
+        }
         self.relay_messages(cx)?;
         self.cancel_what_nobody_awaits();
         if self.replies.has_overflowed() {
@@ -310,16 +316,6 @@ impl Connection {
         let ahead = self.ahead.get_or_insert_default();
         ahead.look(&self.session, &self.work, input, received, may_unlock);
         ahead.poll(cx, &self.replies);
-    }
-
-    #[inline]
-    fn poll_ahead(&mut self, cx: &mut Context<'_>) {
-        if let Some(ahead) = &mut self.ahead {
-            ahead.poll(cx, &self.replies);
-            if ahead.is_spent(self.received_bytes - self.input.bytes.len() as u64) {
-                self.ahead = None;
-            }
-        }
     }
 
     /// While the client is behind, messages wait on the shards, whose own limits then apply.
