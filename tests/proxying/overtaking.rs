@@ -48,11 +48,16 @@ fn extend_does_not_wait_for_a_frozen_shard_and_unlock_does() {
         "DBSIZE, GET k, MULTI, INCR n, EXEC, PING",
     ] {
         let mut held = Held::new();
+        let other = held.client.call("LOCK b 20000").grant().token;
         held.shard.freeze();
         let count = held.send(&format!("{slow}, EXTEND a TOKEN 100000"));
         wait_until("the extension", || held.ttl() > 20_000);
-        held.send("UNLOCK a TOKEN, EXTEND a TOKEN 1000");
-        assert!(held.client.no_reply_yet());
+        held.send(&format!(
+            "UNLOCK a TOKEN, EXTEND a TOKEN 1000, EXTEND b {other} 100000"
+        ));
+        wait_until("the last extension", || {
+            held.master.call("PTTL lock:b").int() > 20_000
+        });
         assert!(held.proxy.call("LOCK a 1000").is_nil());
         held.shard.thaw();
         for _ in 1..count {
@@ -61,6 +66,7 @@ fn extend_does_not_wait_for_a_frozen_shard_and_unlock_does() {
         assert!((100_000..120_000).contains(&held.client.read().int()));
         assert_eq!(held.client.read(), 1);
         assert_eq!(held.client.read(), 0);
+        assert!(held.client.read().int() > 100_000);
     }
 }
 
