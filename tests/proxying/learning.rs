@@ -7,28 +7,35 @@ use testbed::{Redis, proxy, servers};
 
 use crate::Rig;
 
-/// A stand-in for a server with a module. It describes two commands, and answers any other with
-/// its own name.
+/// A stand-in for a server with a module. It describes two commands, answers the proxy's trailers,
+/// and answers any other command with its own name.
 fn module_server(name: &'static str) -> String {
-    use std::io::{Read, Write};
+    use std::io::{BufRead, BufReader, Write};
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap().to_string();
-    let answer =
-        move |request: &str| match request.split("\r\n").skip(2).step_by(2).collect::<Vec<_>>()[..]
-        {
-            ["COMMAND", "INFO", "DOC.COPY"] => {
-                "*1\r\n*6\r\n$8\r\ndoc.copy\r\n:4\r\n*1\r\n+write\r\n:2\r\n:3\r\n:1\r\n".to_owned()
-            }
-            ["COMMAND", "INFO", "DOC.MODE"] => {
-                "*1\r\n*6\r\n$8\r\ndoc.mode\r\n:1\r\n*0\r\n:0\r\n:0\r\n:0\r\n".to_owned()
-            }
-            _ => format!("+{name}\r\n"),
-        };
+    let answer = move |request: &[String]| match request
+        .iter()
+        .map(String::as_str)
+        .collect::<Vec<_>>()[..]
+    {
+        ["COMMAND", "INFO", "DOC.COPY"] => {
+            "*1\r\n*6\r\n$8\r\ndoc.copy\r\n:4\r\n*1\r\n+write\r\n:2\r\n:3\r\n:1\r\n".to_owned()
+        }
+        ["COMMAND", "INFO", "DOC.MODE"] => {
+            "*1\r\n*6\r\n$8\r\ndoc.mode\r\n:1\r\n*0\r\n:0\r\n:0\r\n:0\r\n".to_owned()
+        }
+        ["ECHO", word] => format!("${}\r\n{word}\r\n", word.len()),
+        ["HELLO", "2", word] => format!("-ERR Syntax error in HELLO option '{word}'\r\n"),
+        _ => format!("+{name}\r\n"),
+    };
     thread::spawn(move || {
         let (mut socket, _) = listener.accept().unwrap();
-        let mut buffer = [0; 1024];
-        while let Ok(length @ 1..) = socket.read(&mut buffer) {
-            let reply = answer(str::from_utf8(&buffer[..length]).unwrap());
+        let input = BufReader::new(socket.try_clone().unwrap());
+        let mut lines = input.lines().map_while(Result::ok);
+        while let Some(header) = lines.next() {
+            let count = header[1..].parse().unwrap();
+            let request: Vec<String> = (0..count).filter_map(|_| lines.nth(1)).collect();
+            let reply = answer(&request);
             socket.write_all(reply.as_bytes()).unwrap();
         }
     });
