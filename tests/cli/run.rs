@@ -188,7 +188,44 @@ fn the_lock_is_held_until_the_whole_group_has_ended() {
 }
 
 #[test]
-fn a_daemon_that_leaves_the_group_is_not_waited_for() {
+fn a_group_that_the_command_started_is_waited_for_and_gets_signals() {
+    let locking = Locking::start();
+    let script = "timeout 90 sh -c 'echo pid=$$; exec sleep 90' & exit 7";
+    let (run, straggler) = start_job(locking.run(&[], script));
+    run.wait_for_log("holding the lock for processes that it started");
+    assert!(!locking.is_free());
+    assert_eq!(run.terminate().code(), Some(7));
+    assert!(has_ended(straggler) && locking.is_free());
+}
+
+#[test]
+fn a_child_from_before_an_exec_is_not_part_of_the_command() {
+    let locking = Locking::start();
+    let mut command = Command::new("bash");
+    let script = r#"set -m; sleep 90 & set +m; echo pid=$!; exec "$0" "$@""#;
+    command.args(["-c", script, PROGRAM]);
+    command.args(locking.run(&[], "exit 7").get_args());
+    let (run, elder) = start_job(command);
+    assert_eq!(run.wait_for_exit().code(), Some(7));
+    assert!(!has_ended(elder));
+    signal(elder, Signal::SIGTERM);
+}
+
+#[test]
+fn a_script_with_no_interpreter_line_is_run_by_the_shell() {
+    let locking = Locking::start();
+    let folder = tempfile::tempdir().unwrap();
+    // Written by another process: a file that this one had open could be "busy" to exec.
+    let write = r#"echo 'echo "$1"' > plain && chmod +x plain"#;
+    finish(Command::new("sh").args(["-c", write]).current_dir(&folder));
+    let url = format!("redis://{}", locking.proxy);
+    let mut command = program(&["run", "job", "--url", &url, "--", "./plain", "a $b"]);
+    let outcome = finish(command.current_dir(&folder));
+    assert_eq!((outcome.code, &*outcome.stdout), (Some(0), "a $b\n"));
+}
+
+#[test]
+fn a_daemon_in_its_own_session_is_not_waited_for() {
     let locking = Locking::start();
     let (run, daemon) = start_job(locking.run(&[], "setsid sleep 90 & echo pid=$!"));
     assert!(run.wait_for_exit().success());

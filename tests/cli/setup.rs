@@ -39,9 +39,16 @@ pub fn assert_has(text: &str, parts: &[&str]) {
     }
 }
 
-/// A zombie has ended too.
+/// A zombie has ended too, and so has a killed process that a busy machine has yet to clear away.
 pub fn has_ended(pid: i32) -> bool {
-    fs::read_to_string(format!("/proc/{pid}/stat")).map_or(true, |stat| stat.contains(") Z "))
+    let Ok(status) = fs::read_to_string(format!("/proc/{pid}/status")) else {
+        return true;
+    };
+    let pending = status
+        .lines()
+        .find_map(|line| line.strip_prefix("ShdPnd:\t"));
+    let pending = pending.map_or(0, |mask| u64::from_str_radix(mask, 16).unwrap());
+    status.contains("State:\tZ") || pending & 1 << (Signal::SIGKILL as u8 - 1) != 0
 }
 
 pub fn signal(pid: i32, signal: Signal) {

@@ -19,7 +19,7 @@ use nix::unistd::{Pid, getpgrp};
 
 use super::job::Job;
 use super::terminal::Terminal;
-use super::{FINISHED, KEEPER, status};
+use super::{FINISHED, KEEPER, ROLL_CALL, status};
 use crate::cli::flags::RunFlags;
 use crate::cli::signals::Signals;
 use crate::cli::{block_on, complain, daemon};
@@ -41,10 +41,8 @@ pub fn main(flags: &RunFlags) -> Result<u8> {
         .spawn()
         .context("cannot start the process that keeps the lock")?;
     // Until there is a job, a signal simply ends this process, and the keeper follows.
-    let mut grant = String::new();
-    let from_keeper = keeper.stdout.take().context("no pipe from the keeper")?;
-    BufReader::new(from_keeper).read_line(&mut grant)?;
-    let Some((fence, token)) = grant.trim_end().split_once(' ') else {
+    let grant = wait_for_grant(&mut keeper)?;
+    let Some((fence, token)) = grant.split_once(' ') else {
         let code = keeper.wait()?.code().and_then(|code| code.try_into().ok());
         return Ok(code.unwrap_or(status::UNAVAILABLE));
     };
@@ -74,6 +72,18 @@ pub fn main(flags: &RunFlags) -> Result<u8> {
             })
         }
     }
+}
+
+/// Empty if the keeper gave up.
+fn wait_for_grant(keeper: &mut Child) -> Result<String> {
+    let from_keeper = keeper.stdout.take().context("no pipe from the keeper")?;
+    for line in BufReader::new(from_keeper).lines() {
+        match line? {
+            line if line == ROLL_CALL => tell(keeper, ROLL_CALL),
+            grant => return Ok(grant),
+        }
+    }
+    Ok(String::new())
 }
 
 /// Blocks signals and waits for them, with no handlers: what `nohup` had us ignore stays ignored
@@ -124,9 +134,9 @@ impl Front {
     }
 
     fn see_through(mut self, signals: &Receiver<Signal>) -> u8 {
-        if self.terminal.offer(self.job) {
+        if self.terminal.offer(&self.job) {
             // It may have been stopped for touching the terminal a moment too soon.
-            self.job.signal(SIGCONT);
+            self.job.pass_on(SIGCONT);
         }
         self.wait_for_job(signals);
         self.terminal.take_back();
@@ -151,7 +161,7 @@ impl Front {
         }
     }
 
-    /// Waits for the whole group: a shell often dies of a signal before its children have.
+    /// Waits for all of it: a shell often dies of a signal before its children have.
     fn wait_for_job(&mut self, signals: &Receiver<Signal>) {
         let mut explain_at = None;
         loop {
@@ -161,7 +171,7 @@ impl Front {
                 return;
             }
             if self.keeper_end.is_some() {
-                self.job.signal(SIGKILL);
+                self.job.signal_all(SIGKILL);
             } else if leader_was_running && self.job_end.is_some() {
                 explain_at = Some(Instant::now() + EXPLAIN_LINGERING_AFTER);
             } else if explain_at.take_if(|time| *time <= Instant::now()).is_some() {
@@ -171,7 +181,7 @@ impl Front {
                 && signal != SIGCHLD
             {
                 self.passed_on_interrupt |= signal == SIGINT;
-                self.job.signal(signal);
+                self.job.pass_on(signal);
             }
         }
     }
@@ -204,8 +214,8 @@ impl Front {
         let needs_terminal = matches!(signal, SIGTTIN | SIGTTOU);
         if needs_terminal {
             self.terminal.note_wanted();
-            if self.terminal.offer(self.job) {
-                return self.job.signal(SIGCONT);
+            if self.terminal.offer(&self.job) {
+                return self.job.pass_on(SIGCONT);
             }
         } else if signal == SIGSTOP && !self.terminal.is_lent() {
             // Whoever paused the job by its id will resume it in the same way.
@@ -213,11 +223,11 @@ impl Front {
         }
         let from_terminal = self.terminal.take_back() || needs_terminal;
         suffer(SIGTSTP, from_terminal);
-        if !self.terminal.offer(self.job) {
+        if !self.terminal.offer(&self.job) {
             // With no shell above us the stop is discarded, and the job would stop again at once.
             thread::sleep(POLL);
         }
-        self.job.signal(SIGCONT);
+        self.job.pass_on(SIGCONT);
     }
 
     /// A shell script stops at Ctrl-C only if it got the signal too and its command died of it.

@@ -1,7 +1,7 @@
-//! The user's command, with whatever it starts: a process group.
+//! The user's command, with whatever it starts: a process group, and its offshoots.
 
 use std::env;
-use std::ffi::{CString, OsStr, OsString};
+use std::ffi::{CStr, CString, OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 
 use nix::errno::Errno;
@@ -9,14 +9,16 @@ use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_s
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::Pid;
 
-#[derive(Clone, Copy)]
+use super::offshoots::Offshoots;
+
 pub struct Job {
     pub leader: Pid,
+    offshoots: Offshoots,
 }
 
 impl Job {
-    pub fn led_by(leader: Pid) -> Self {
-        Self { leader }
+    pub fn new(leader: Pid, offshoots: Offshoots) -> Self {
+        Self { leader, offshoots }
     }
 
     /// `std::process::Command` would pass on the signals that the front has blocked for itself.
@@ -51,14 +53,38 @@ impl Job {
         )?;
         let program = arguments.first().ok_or(Errno::ENOENT)?;
         let actions = PosixSpawnFileActions::init()?;
-        posix_spawnp(program, &actions, &attributes, &arguments, &environment).map(Self::led_by)
+        let spawn = |program: &CStr, arguments: &[CString]| {
+            posix_spawnp(program, &actions, &attributes, arguments, &environment)
+        };
+        let offshoots = Offshoots::watch(Pid::this());
+        let leader = match spawn(program, &arguments) {
+            // A script with no `#!` line.
+            Err(Errno::ENOEXEC) => {
+                let shell = [c"sh", c"-c", cr#"exec "$0" "$@""#].map(CString::from);
+                spawn(c"/bin/sh", &[&shell[..], &arguments].concat())
+            }
+            spawned => spawned,
+        };
+        Ok(Self::new(leader?, offshoots))
     }
 
-    pub fn signal(self, signal: Signal) {
-        let _ = killpg(self.leader, signal);
+    /// While the command's own group lives, what its offshoots get is up to it.
+    pub fn pass_on(&mut self, signal: Signal) {
+        if killpg(self.leader, signal) == Err(Errno::ESRCH) {
+            self.signal_all(signal);
+        }
     }
 
-    pub fn is_alive(self) -> bool {
-        killpg(self.leader, None) != Err(Errno::ESRCH) || kill(self.leader, None).is_ok()
+    pub fn signal_all(&mut self, signal: Signal) {
+        let offshoots = self.offshoots.find(self.leader);
+        for &group in [&self.leader].into_iter().chain(offshoots) {
+            let _ = killpg(group, signal);
+        }
+    }
+
+    pub fn is_alive(&mut self) -> bool {
+        killpg(self.leader, None) != Err(Errno::ESRCH)
+            || kill(self.leader, None).is_ok()
+            || !self.offshoots.find(self.leader).is_empty()
     }
 }

@@ -8,23 +8,33 @@ use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{Pid, gethostname, getppid};
 use tokio::sync::mpsc;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::{sleep, sleep_until, timeout};
 
 use super::job::Job;
 use super::lease::{Lease, MAX_PATIENCE, Step};
+use super::offshoots::Offshoots;
 use super::proxies::{Grant, Proxies};
-use super::{FINISHED, status};
+use super::{FINISHED, ROLL_CALL, status};
 use crate::cli::flags::RunFlags;
 use crate::cli::{block_on, complain, say};
 
 const BETWEEN_LOCK_ROUNDS: Duration = Duration::from_millis(250);
 const BETWEEN_RENEWAL_ATTEMPTS: Duration = Duration::from_millis(20);
+/// A front that is silent for this long has been suspended.
+const ROLL_CALL_TIME: Duration = Duration::from_secs(1);
 const POLL: Duration = Duration::from_millis(10);
 
 /// What the front says. Its death closes the channel.
 enum News {
-    Started(Job),
+    Present,
+    Started(Pid),
     Finished,
+}
+
+enum Release {
+    Done,
+    NotHeld,
+    Failed(String),
 }
 
 pub fn main(flags: &RunFlags) -> Result<u8> {
@@ -40,11 +50,7 @@ pub fn main(flags: &RunFlags) -> Result<u8> {
     let mut front = listen_to_front();
     let mut keeper = Keeper { flags, proxies };
     block_on(async {
-        let grant = tokio::select! {
-            grant = keeper.acquire() => grant,
-            _ = front.recv() => Err(status::UNAVAILABLE),
-        };
-        Ok(match grant {
+        Ok(match keeper.acquire_for(&mut front).await {
             Ok(grant) => keeper.hold(grant, front).await,
             Err(status) => status,
         })
@@ -56,7 +62,8 @@ fn listen_to_front() -> mpsc::Receiver<News> {
     std::thread::spawn(move || {
         for line in io::stdin().lock().lines().map_while(Result::ok) {
             let _ = sender.blocking_send(match line.parse() {
-                Ok(leader @ 2..) => News::Started(Job::led_by(Pid::from_raw(leader))),
+                Ok(leader @ 2..) => News::Started(Pid::from_raw(leader)),
+                _ if line == ROLL_CALL => News::Present,
                 _ if line == FINISHED => News::Finished,
                 _ => return,
             });
@@ -71,9 +78,25 @@ struct Keeper<'a> {
 }
 
 impl Keeper<'_> {
-    /// Asks the proxies in turn, round after round while `--wait` lasts. Fails with a status.
-    async fn acquire(&mut self) -> Result<Grant, u8> {
+    /// A front that was suspended while it waited gives up its turn, and asks again on resuming.
+    async fn acquire_for(&mut self, front: &mut mpsc::Receiver<News>) -> Result<Grant, u8> {
         let until = Instant::now() + self.flags.wait;
+        loop {
+            let grant = tokio::select! {
+                grant = self.acquire(until) => grant?,
+                _ = front.recv() => return Err(status::UNAVAILABLE),
+            };
+            say(ROLL_CALL);
+            if let Ok(Some(_)) = timeout(ROLL_CALL_TIME, front.recv()).await {
+                return self.confirm(grant).await;
+            }
+            self.release(&grant).await;
+            front.recv().await.ok_or(status::UNAVAILABLE)?;
+        }
+    }
+
+    /// Asks the proxies in turn, round after round while `--wait` lasts. Fails with a status.
+    async fn acquire(&mut self, until: Instant) -> Result<Grant, u8> {
         let host = gethostname().unwrap_or_default();
         let default_owner = format!("{}:{}", host.display(), getppid());
         let owner = self.flags.owner.as_ref().unwrap_or(&default_owner);
@@ -81,7 +104,7 @@ impl Keeper<'_> {
             let mut failures = Vec::new();
             for _ in 0..self.proxies.count() {
                 match self.proxies.lock(owner, until).await {
-                    Ok(Some(grant)) => return self.confirm(grant).await,
+                    Ok(Some(grant)) => return Ok(grant),
                     Ok(None) => return Err(self.busy()),
                     Err(failure) => failures.push(failure),
                 }
@@ -115,22 +138,24 @@ impl Keeper<'_> {
             Ok(lease) => Ok(Grant { lease, ..grant }),
             Err(cause) => {
                 self.report(format_args!("was lost before the command started: {cause}"));
-                let _ = self.release(&grant).await;
+                self.release(&grant).await;
                 Err(status::UNAVAILABLE)
             }
         }
     }
 
     async fn hold(&mut self, mut grant: Grant, mut front: mpsc::Receiver<News>) -> u8 {
+        let offshoots = Offshoots::watch(getppid());
         say(format_args!("{} {}", grant.fence, grant.token));
-        let mut job = None;
+        let mut leader = None;
         let trouble = {
             let mut renewals = pin!(self.keep_renewing(&mut grant));
             loop {
                 tokio::select! {
                     biased;
                     news = front.recv() => match news {
-                        Some(News::Started(started)) => job = Some(started),
+                        Some(News::Present) => {}
+                        Some(News::Started(started)) => leader = Some(started),
                         Some(News::Finished) => break None,
                         None => break Some("run was killed".to_owned()),
                     },
@@ -141,19 +166,20 @@ impl Keeper<'_> {
         let Some(cause) = trouble else {
             return self.finish(&grant).await;
         };
-        if job.is_none()
+        if leader.is_none()
             && let Some(News::Started(started)) = front.recv().await
         {
-            job = Some(started);
+            leader = Some(started);
         }
-        if let Some(job) = job {
+        if let Some(leader) = leader {
+            let job = Job::new(leader, offshoots);
             stop(job, grant.lease.kill_time(Instant::now())).await;
             // Only now: a write to a full pipe or a paused terminal could wait for ever.
             self.report(format_args!(
                 "was lost, so the command was stopped: {cause}"
             ));
         }
-        let _ = self.release(&grant).await;
+        self.release(&grant).await;
         status::LOST
     }
 
@@ -164,7 +190,8 @@ impl Keeper<'_> {
                 sleep_until(time.into()).await;
             }
             match self.renew(&grant.token, grant.lease).await {
-                Ok(lease) => grant.lease.renew(lease),
+                // Even a shorter one: after `max_ttl` is lowered, it sets the pace.
+                Ok(lease) => grant.lease = lease,
                 Err(cause) => return cause,
             }
         }
@@ -191,24 +218,29 @@ impl Keeper<'_> {
 
     async fn finish(&mut self, grant: &Grant) -> u8 {
         match self.release(grant).await {
-            Ok(true) => {}
-            Ok(false) => self.report("was no longer held when the command ended"),
-            Err(cause) => self.report(format_args!("is left to run out: {cause}")),
+            Release::Done => {}
+            Release::NotHeld => {
+                self.report("was lost before the command ended");
+                return status::LOST;
+            }
+            Release::Failed(cause) => self.report(format_args!("is left to run out: {cause}")),
         }
         0
     }
 
     /// One try more than there are proxies, since the idle connection may have died unseen.
-    async fn release(&mut self, grant: &Grant) -> Result<bool, String> {
+    async fn release(&mut self, grant: &Grant) -> Release {
         let mut cause = String::new();
-        for _ in 0..=self.proxies.count() {
+        for attempt in 0..=self.proxies.count() {
             let by = grant.lease.end().min(Instant::now() + MAX_PATIENCE);
             match self.proxies.unlock(&grant.token, by).await {
-                Ok(was_held) => return Ok(was_held),
+                Ok(false) if attempt == 0 => return Release::NotHeld,
+                // An earlier try may have released it, and lost its reply.
+                Ok(_) => return Release::Done,
                 Err(failure) => cause = failure.to_string(),
             }
         }
-        Err(cause)
+        Release::Failed(cause)
     }
 
     fn report(&self, what: impl std::fmt::Display) {
@@ -216,15 +248,15 @@ impl Keeper<'_> {
     }
 }
 
-async fn stop(job: Job, kill_time: Instant) {
+async fn stop(mut job: Job, kill_time: Instant) {
     if Instant::now() < kill_time {
-        job.signal(Signal::SIGTERM);
-        job.signal(Signal::SIGCONT);
+        job.signal_all(Signal::SIGTERM);
+        job.signal_all(Signal::SIGCONT);
     }
     while job.is_alive() {
         let now = Instant::now();
         if now >= kill_time {
-            return job.signal(Signal::SIGKILL);
+            return job.signal_all(Signal::SIGKILL);
         }
         sleep_until(kill_time.min(now + POLL).into()).await;
     }

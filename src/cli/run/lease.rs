@@ -41,13 +41,6 @@ impl Lease {
         self.at(100)
     }
 
-    /// A renewal never takes back what an earlier reply promised.
-    pub fn renew(&mut self, renewed: Self) {
-        if renewed.end() > self.end() {
-            *self = renewed;
-        }
-    }
-
     pub fn step(&self, now: Instant, proxies: usize) -> Step {
         let (renew, give_up) = (self.at(RENEW_PERCENT), self.at(GIVE_UP_PERCENT));
         if now >= give_up {
@@ -102,16 +95,6 @@ mod tests {
         assert_eq!(lease.kill_time(at(7_500)), at(9_000));
         assert_eq!(lease.kill_time(at(8_900)), at(9_000));
         assert_eq!(lease.kill_time(at(3_000)), at(4_500));
-    }
-
-    #[test]
-    fn a_renewal_counts_from_its_sending_and_never_shortens() {
-        let sent = Instant::now();
-        let mut lease = Lease::new(sent, ms(1_000));
-        lease.renew(Lease::new(sent + ms(300), ms(100)));
-        assert_eq!(lease.end(), sent + ms(1_000));
-        lease.renew(Lease::new(sent + ms(300), ms(1_000)));
-        assert_eq!(lease.end(), sent + ms(1_300));
     }
 
     proptest! {

@@ -5,13 +5,15 @@
 //! that takes the lock, renews it, and stops the job when it cannot. Being apart, the keeper goes
 //! on renewing after Ctrl-Z, and the front and the keeper each stop the job if the other is killed.
 //!
-//! They talk in lines. The keeper sends the token and the fence. The front answers with the job's
-//! process group, and later with `FINISHED`. The rest is in the keeper's exit status.
+//! They talk in lines. With the lock in hand the keeper sends `ROLL_CALL`, and once that is echoed,
+//! the fence and the token. The front answers with the job's process group, and later with
+//! `FINISHED`. The rest is in the keeper's exit status.
 
 mod front;
 mod job;
 mod keeper;
 mod lease;
+mod offshoots;
 mod proxies;
 mod terminal;
 
@@ -23,6 +25,7 @@ use super::flags::RunFlags;
 
 /// Marks the copy that is the keeper.
 const KEEPER: &str = "REDLOCK_PROXY_KEEPER";
+const ROLL_CALL: &str = "present";
 const FINISHED: &str = "finished";
 
 /// Exit statuses, from sysexits.h where it has one, and from the shell.

@@ -11,8 +11,8 @@ use crate::cli::flags::RunFlags;
 use crate::config::{self, Endpoint};
 use crate::resp::Value;
 
-/// While waiting in line, a frozen proxy is told from a long queue by a PING this often.
-const BETWEEN_PINGS: Duration = Duration::from_secs(5);
+/// While waiting in line, a proxy in trouble is told from a long queue by a probe this often.
+const BETWEEN_PROBES: Duration = Duration::from_secs(5);
 /// A proxy that answers PING may take its `locks.timeout` several times over to decide.
 const MAX_DECISION_TIME: Duration = Duration::from_secs(30);
 /// Longer than any `max_ttl`. A validity above it is nonsense that would overflow a clock.
@@ -83,11 +83,16 @@ impl Proxies {
             owner,
         ];
         let endpoint = self.endpoints[self.current].clone();
+        // With nowhere else to go, the place in line is worth keeping through a loss of quorum.
+        let probe: &[&[u8]] = match self.count() {
+            1 => &[b"PING"],
+            _ => &[b"LOCKINFO", &name],
+        };
         let read = |reply| read_grant(reply, sent, Instant::now());
         tokio::select! {
             biased;
             verdict = self.ask(&request, sent + wait + MAX_DECISION_TIME, read) => verdict,
-            () = falls_silent(&endpoint) => Err(self.move_on(&backend::Error::TimedOut)),
+            error = watch_for_trouble(&endpoint, probe) => Err(self.move_on(&error)),
         }
     }
 
@@ -169,16 +174,21 @@ fn is_final(reply: &str) -> bool {
         && !PASSING.iter().any(|start| reply.starts_with(start))
 }
 
-/// Returns when the proxy lets a PING go unanswered. Any answer, even a refusal, shows life.
-async fn falls_silent(endpoint: &Endpoint) {
+/// Returns when the proxy is silent or has no quorum. Any other answer, even a refusal, shows life.
+async fn watch_for_trouble(endpoint: &Endpoint, probe: &[&[u8]]) -> backend::Error {
     loop {
-        sleep(BETWEEN_PINGS).await;
-        let ping = async {
+        sleep(BETWEEN_PROBES).await;
+        let answer = async {
             let mut connection = Connection::open(endpoint, Dialect::default()).await?;
-            connection.call(&[b"PING"]).await
+            connection.call(probe).await
         };
-        if timeout(MAX_PATIENCE, ping).await.is_err() {
-            return;
+        match timeout(MAX_PATIENCE, answer).await {
+            Err(_) => return backend::Error::TimedOut,
+            Ok(Ok(Value::Error(reply))) if reply.starts_with("NOQUORUM") => {
+                let command = "LOCKINFO".to_owned();
+                return backend::Error::Refused { command, reply };
+            }
+            Ok(_) => {}
         }
     }
 }

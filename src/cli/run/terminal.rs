@@ -31,7 +31,7 @@ impl Terminal {
     }
 
     /// Lends it if the job wants it and it is ours to lend. Tells whether it did.
-    pub fn offer(&mut self, job: Job) -> bool {
+    pub fn offer(&mut self, job: &Job) -> bool {
         let Some(device) = self.device.as_ref().filter(|_| self.wanted) else {
             return false;
         };
