@@ -33,7 +33,7 @@ pub struct Cli {
 pub enum Command {
     /// Try it out: start five masters, two shards and a proxy on this machine
     Dev(DevFlags),
-    /// Show every master and shard, and whether locks could be granted
+    /// Show every master and shard, and whether locks could be granted safely
     Check(FileFlag),
     /// Run a command while holding a lock
     Run(Box<RunFlags>),

@@ -60,6 +60,12 @@ fn load_config(path: &Path) -> Result<Config> {
     Ok(config)
 }
 
+fn print_warnings(config: &Config) {
+    for warning in &config.warnings {
+        complain(format_args!("warning: {warning}"));
+    }
+}
+
 /// Unlike `println!`, this does not panic when nobody is reading.
 fn say(text: impl Display) {
     let _ = writeln!(io::stdout(), "{text}");

@@ -14,7 +14,7 @@ use super::daemon::{self, PidFile};
 use super::flags::ServeFlags;
 use super::logging::Log;
 use super::signals::Signals;
-use super::{block_on, complain, load_config, say};
+use super::{block_on, complain, load_config, print_warnings, say};
 use crate::admin::{self, Status};
 use crate::server::{Options, Supervisor};
 
@@ -45,9 +45,7 @@ pub fn main(flags: &ServeFlags) -> Result<ExitCode> {
 fn test_conf(path: &Path) -> ExitCode {
     let (verdict, status) = match load_config(path) {
         Ok(config) => {
-            for warning in &config.warnings {
-                complain(format_args!("warning: {warning}"));
-            }
+            print_warnings(&config);
             ("ok", ExitCode::SUCCESS)
         }
         Err(error) => {

@@ -26,6 +26,8 @@ pub struct Vote {
     pub server: Server,
     /// Why it may not vote, and what to do about it.
     pub objection: Option<String>,
+    /// The policy by which it can evict a lock.
+    pub eviction: Option<String>,
 }
 
 /// In single-master mode each shard is a group. The error says why the pool can have no locks.
@@ -78,6 +80,9 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
             };
             Vote {
                 server: server.clone(),
+                eviction: contacts[index]
+                    .report()
+                    .and_then(|report| report.eviction.clone()),
                 objection: standing.map(|standing| {
                     format!(
                         "it {}; {}",

@@ -18,7 +18,7 @@ pub fn check(body: &str) -> (bool, String) {
         .unwrap();
     (
         output.status.success(),
-        String::from_utf8(output.stdout).unwrap(),
+        String::from_utf8([output.stderr, output.stdout].concat()).unwrap(),
     )
 }
 
@@ -100,4 +100,55 @@ fn it_knows_single_master_mode_and_clusters() {
         .masters()
         .iter()
         .for_each(|master| assert_row(&report, &master.addr(), &[" ms "]));
+}
+
+#[track_caller]
+fn assert_verdict(body: &str, should_pass: bool, parts: &[&str]) {
+    let (passed, report) = check(body);
+    assert!(
+        passed == should_pass && parts.iter().all(|part| report.contains(part)),
+        "{report}"
+    );
+}
+
+#[test]
+fn it_fails_with_the_guard_off_unless_there_is_one_master() {
+    let masters = Redis::start_many(3);
+    let body = |masters| named_locks(masters, &[PATIENT, "restart_guard: off"]);
+    let parts = ["NOT SAFELY: 3 of 3", "locks.restart_guard to auto"];
+    assert_verdict(&body(&masters), false, &parts);
+    assert_verdict(&body(&masters[..1]), true, &["can give two holders"]);
+}
+
+#[test]
+fn it_fails_when_a_server_that_votes_can_evict() {
+    let all = Redis::start_many(4);
+    all[0].call("CONFIG SET maxmemory 50mb maxmemory-policy volatile-lru");
+    for body in [
+        servers(&all) + &format!("locks: {{{PATIENT}}}\n"),
+        named_locks(&all[..1], &[PATIENT]),
+        named_locks(&all[..3], &[PATIENT, "allow_eviction: true"]),
+    ] {
+        let parts = ["NOT SAFELY", "evict a held lock", "noeviction"];
+        assert_verdict(&body, false, &parts);
+    }
+    // Without a vote, or with data alone, it endangers no lock.
+    assert_verdict(&named_locks(&all[..3], &[PATIENT]), true, &["2 of 3"]);
+    let body = servers(&all[..1]) + &named_locks(&all[1..], &[PATIENT]);
+    assert_verdict(&body, true, &["3 of 3"]);
+}
+
+#[test]
+fn a_shard_that_is_down_fails_it_only_if_it_holds_locks() {
+    let (shards, masters) = ([Redis::stopped()], Redis::start_many(3));
+    assert_verdict(&servers(&shards), false, &["CANNOT", "start it"]);
+    let body = servers(&shards) + &named_locks(&masters, &[PATIENT]);
+    assert_verdict(&body, true, &["Shard shard-0 is DOWN"]);
+}
+
+#[test]
+fn it_prints_the_files_warnings() {
+    let masters = Redis::start_many(2);
+    let body = named_locks(&masters, &[PATIENT]) + "deny_commands: [FLUSHAL]\n";
+    assert_verdict(&body, true, &["warning: ", "even number", "spelling"]);
 }

@@ -1,4 +1,6 @@
-//! `check`: a row for each master and shard, and whether locks could be granted.
+//! `check`: a row for each master and shard, and whether locks could be granted safely.
+
+mod verdict;
 
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
@@ -7,10 +9,10 @@ use anyhow::Result;
 use futures::future::join_all;
 use tokio::time::timeout;
 
-use super::{block_on, say};
+use super::{block_on, print_warnings, say};
 use crate::backend::{Backend, Dialect, Error};
-use crate::config::{Config, Endpoint, Pool, RestartGuard, Source};
-use crate::lock::{GroupSurvey, Vote, survey};
+use crate::config::{Config, Endpoint, Pool, Source};
+use crate::lock::{Vote, survey};
 use crate::shard::cluster_masters;
 
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -29,12 +31,13 @@ const HEADINGS: [&str; 9] = [
 type Row = [String; HEADINGS.len()];
 
 pub fn run(config: &Config) -> Result<ExitCode> {
+    print_warnings(config);
     block_on(async {
-        let mut can_grant = true;
+        let mut is_safe = true;
         for pool in &config.pools {
-            can_grant &= check_pool(pool).await;
+            is_safe &= check_pool(pool).await;
         }
-        Ok(if can_grant {
+        Ok(if is_safe {
             ExitCode::SUCCESS
         } else {
             ExitCode::FAILURE
@@ -42,7 +45,7 @@ pub fn run(config: &Config) -> Result<ExitCode> {
     })
 }
 
-/// Tells whether the pool could grant every lock.
+/// Tells whether the pool could grant every lock safely.
 async fn check_pool(pool: &Pool) -> bool {
     let has_masters = !pool.locks.groups.is_empty();
     let groups = survey(pool).await;
@@ -64,13 +67,15 @@ async fn check_pool(pool: &Pool) -> bool {
                 let rows_of = shards
                     .iter()
                     .map(|(name, endpoint)| row("shard", name, endpoint));
-                rows.extend(join_all(rows_of).await);
+                let shard_rows = join_all(rows_of).await;
+                verdicts.extend(shard_rows.iter().filter_map(trouble_with_data));
+                rows.extend(shard_rows);
             }
             Err(cause) => verdicts.push(format!("The cluster's masters cannot be found: {cause}.")),
         }
     }
-    let can_grant = match &groups {
-        Ok(groups) => judge(pool, groups, &mut verdicts),
+    let is_safe = match &groups {
+        Ok(groups) => verdict::judge(pool, groups, &mut verdicts),
         Err(lack) => {
             verdicts.push(format!("Locks cannot be granted: {lack}."));
             false
@@ -82,7 +87,16 @@ async fn check_pool(pool: &Pool) -> bool {
         table(&rows),
         verdicts.join("\n")
     ));
-    can_grant
+    is_safe
+}
+
+fn trouble_with_data([_, name, .., note]: &Row) -> Option<String> {
+    (!note.is_empty()).then(|| {
+        format!(
+            "Shard {name} is DOWN or refuses the proxy. It holds data but no locks; start it, or \
+             mend its address, password, ACL or TLS settings."
+        )
+    })
 }
 
 async fn shards(pool: &Pool) -> Result<Vec<(String, Endpoint)>, String> {
@@ -93,56 +107,6 @@ async fn shards(pool: &Pool) -> Result<Vec<(String, Endpoint)>, String> {
             .map(|server| (server.name.clone(), server.endpoint.clone()))
             .collect()),
     }
-}
-
-fn judge(pool: &Pool, groups: &[GroupSurvey], verdicts: &mut Vec<String>) -> bool {
-    let voters = |group: &GroupSurvey| {
-        group
-            .masters
-            .iter()
-            .filter(|vote| vote.objection.is_none())
-            .count()
-    };
-    let has_quorum = |group: &GroupSurvey| voters(group) >= group.needed;
-    let can_grant = groups.iter().all(has_quorum);
-    let outcome = |can| {
-        if can {
-            "Locks can be granted"
-        } else {
-            "Locks CANNOT be granted"
-        }
-    };
-    if pool.locks.groups.is_empty() {
-        let (usable, all) = (
-            groups.iter().filter(|group| has_quorum(group)).count(),
-            groups.len(),
-        );
-        verdicts.push(format!(
-            "{}: {usable} of {all} shards can hold theirs. In single-master mode, a crash or \
-             failover of a shard can give two holders.",
-            outcome(can_grant)
-        ));
-        return can_grant;
-    }
-    for group in groups {
-        let of_group = if group.name.is_empty() {
-            String::new()
-        } else {
-            format!(" of group {}", group.name)
-        };
-        let (voters, all, needed) = (voters(group), group.masters.len(), group.needed);
-        let outcome = outcome(has_quorum(group));
-        verdicts.push(format!(
-            "{outcome}: {voters} of {all} masters{of_group} may vote, {needed} needed."
-        ));
-    }
-    if pool.locks.restart_guard == RestartGuard::Off {
-        verdicts.push(
-            "The restart guard is off: a master that restarts empty can give two holders."
-                .to_owned(),
-        );
-    }
-    can_grant
 }
 
 async fn master_row(kind: &str, vote: &Vote) -> Row {
