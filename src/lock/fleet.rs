@@ -30,7 +30,13 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn start(pool: &str, plan: Plan, rules: Rules, metrics: Arc<PoolMetrics>) -> Rc<Self> {
+    pub fn start(
+        pool_id: u64,
+        pool: &str,
+        plan: Plan,
+        rules: Rules,
+        metrics: Arc<PoolMetrics>,
+    ) -> Rc<Self> {
         let context = Rc::new(Context {
             proxy_id: unique_id(),
             dialect: Dialect {
@@ -39,7 +45,7 @@ impl Fleet {
             },
             rules: Cell::new(rules),
             metrics,
-            leases: Leases::open(pool, &plan.identity),
+            leases: Leases::open(pool_id, &plan.identity),
             open_until: Cell::new(None),
             news: Notify::new(),
             reviewed: Notify::new(),

@@ -15,7 +15,7 @@ static BOOKS: Mutex<Vec<Arc<Book>>> = Mutex::new(Vec::new());
 
 /// The leases of one pool under one placement.
 struct Book {
-    pool: String,
+    pool: u64,
     placement: String,
     entries: Mutex<Entries>,
 }
@@ -61,14 +61,14 @@ pub struct Leases {
 }
 
 impl Leases {
-    pub fn open(pool: &str, placement: &str) -> Self {
+    pub fn open(pool: u64, placement: &str) -> Self {
         let mut books = locked(&BOOKS);
         let existing = books
             .iter()
             .find(|book| book.pool == pool && book.placement == placement);
         let book = existing.cloned().unwrap_or_else(|| {
             let book = Arc::new(Book {
-                pool: pool.to_owned(),
+                pool,
                 placement: placement.to_owned(),
                 entries: Mutex::default(),
             });
@@ -157,7 +157,7 @@ mod tests {
         let now = Instant::now();
         let after = |seconds| now + Duration::from_secs(seconds);
         let key = |name: u32| Key::new(b"", &name.to_be_bytes());
-        let (old, new) = (Leases::open("pool", "old"), Leases::open("pool", "new"));
+        let (old, new) = (Leases::open(0, "old"), Leases::open(0, "new"));
         assert_eq!(new.hindrance(now), Some(Hindrance::OtherWorkers));
 
         old.record(&key(0), 1, after(100));

@@ -21,6 +21,8 @@ const RETIRED_POLL: Duration = Duration::from_millis(100);
 
 pub struct Locks {
     pool: String,
+    /// The same in every worker, and through a rename.
+    pool_id: u64,
     metrics: Arc<PoolMetrics>,
     current: RefCell<Current>,
     /// Earlier placements, for as long as leases that they gave out may be live.
@@ -37,9 +39,10 @@ enum Current {
 }
 
 impl Locks {
-    pub fn start(pool: &config::Pool, metrics: Arc<PoolMetrics>) -> Rc<Self> {
+    pub fn start(pool_id: u64, pool: &config::Pool, metrics: Arc<PoolMetrics>) -> Rc<Self> {
         let locks = Rc::new(Self {
             pool: pool.name.clone(),
+            pool_id,
             metrics,
             current: RefCell::new(Current::Impossible("")),
             retired: Rc::default(),
@@ -139,7 +142,13 @@ impl Locks {
         self.retired
             .borrow_mut()
             .retain(|old| old.plan.borrow().identity != plan.identity);
-        let fleet = Fleet::start(&self.pool, plan, rules, Arc::clone(&self.metrics));
+        let fleet = Fleet::start(
+            self.pool_id,
+            &self.pool,
+            plan,
+            rules,
+            Arc::clone(&self.metrics),
+        );
         if self.is_draining.get() {
             fleet.context.draining.raise();
         }

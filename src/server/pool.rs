@@ -8,6 +8,7 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::client::Replies;
+use super::worker::PoolId;
 use crate::config;
 use crate::lock::Locks;
 use crate::metrics::PoolMetrics;
@@ -26,9 +27,9 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn start(settings: Arc<config::Pool>, metrics: Arc<PoolMetrics>) -> Rc<Self> {
+    pub fn start(id: PoolId, settings: Arc<config::Pool>, metrics: Arc<PoolMetrics>) -> Rc<Self> {
         Rc::new(Self {
-            locks: Locks::start(&settings, Arc::clone(&metrics)),
+            locks: Locks::start(id.0, &settings, Arc::clone(&metrics)),
             shards: RefCell::new(Shards::start(&settings, Arc::clone(&metrics))),
             metrics,
             settings: RefCell::new(settings),

@@ -1,5 +1,6 @@
 //! Starts, reloads and drains the pools. It needs a `LocalRuntime`.
 
+use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -30,6 +31,8 @@ pub struct Supervisor {
     pools: Vec<(PoolPlan, Rc<Listener>)>,
     acceptors: JoinSet<()>,
     pools_started: u64,
+    /// By their last names: one that comes back must still wait for the leases that it gave out.
+    removed: HashMap<String, PoolId>,
 }
 
 impl Supervisor {
@@ -51,6 +54,7 @@ impl Supervisor {
             pools: Vec::new(),
             acceptors: JoinSet::new(),
             pools_started: 0,
+            removed: HashMap::new(),
         };
         supervisor.apply(config).await?;
         Ok(supervisor)
@@ -63,8 +67,10 @@ impl Supervisor {
             warn!("{warning}");
         }
         let plans: Vec<_> = (config.pools.iter())
-            .map(|settings| self.plan(settings, config))
+            .zip(self.predecessors(config, &listeners))
+            .map(|(settings, earlier)| self.plan(settings, earlier))
             .collect();
+        self.remember_removed(&plans);
         // Until the new acceptors start, new clients wait in the listeners' backlogs.
         self.acceptors.shutdown().await;
         join_all(self.workers.iter().map(|worker| worker.run(plans.clone()))).await;
@@ -122,29 +128,53 @@ impl Supervisor {
         config.pools.iter().zip(&places).map(listener_at).collect()
     }
 
-    /// A pool carries on from the running one of its name, or else from the one whose address it
-    /// takes over: a rename must not make it forget the leases that it gave out.
-    fn plan(&mut self, settings: &Arc<config::Pool>, config: &Config) -> PoolPlan {
-        let running = || self.pools.iter().map(|(plan, _)| plan);
-        let stays = |name| config.pools.iter().any(|pool| pool.name == name);
-        let earlier = running()
-            .find(|old| old.settings.name == settings.name)
-            .or_else(|| {
-                running().find(|old| {
-                    old.settings.listen == settings.listen && !stays(old.settings.name.as_str())
-                })
-            });
-        let (id, metrics) = match earlier {
-            Some(earlier) => (earlier.id, Arc::clone(&earlier.metrics)),
-            None => {
-                self.pools_started += 1;
-                (PoolId(self.pools_started), Arc::default())
+    /// A pool carries on from the running one of its name, or else from the one whose listener or
+    /// port it takes over: a rename must not make it forget the leases that it gave out.
+    fn predecessors(&self, config: &Config, listeners: &[Rc<Listener>]) -> Vec<Option<PoolPlan>> {
+        type Likeness = fn((&str, &Place), (&str, &Place)) -> bool;
+        let closest_first: [Likeness; 3] = [
+            |(old, _), (new, _)| old == new,
+            |(_, old), (_, new)| old == new,
+            |(_, old), (_, new)| old.shares_port_with(new),
+        ];
+        let mut unclaimed: Vec<_> = self.pools.iter().collect();
+        let mut found = vec![None; listeners.len()];
+        for is_like in closest_first {
+            let pools = config.pools.iter().zip(listeners).zip(&mut found);
+            for ((pool, listener), found) in pools.filter(|(_, found)| found.is_none()) {
+                let new = (pool.name.as_str(), &listener.place);
+                let index = (unclaimed.iter())
+                    .position(|(old, at)| is_like((&old.settings.name, &at.place), new));
+                *found = index.map(|index| unclaimed.remove(index).0.clone());
             }
-        };
+        }
+        found
+    }
+
+    fn plan(&mut self, settings: &Arc<config::Pool>, earlier: Option<PoolPlan>) -> PoolPlan {
+        let settings = Arc::clone(settings);
+        if let Some(earlier) = earlier {
+            return PoolPlan {
+                settings,
+                ..earlier
+            };
+        }
+        let id = self.removed.remove(&settings.name).unwrap_or_else(|| {
+            self.pools_started += 1;
+            PoolId(self.pools_started)
+        });
         PoolPlan {
             id,
-            settings: Arc::clone(settings),
-            metrics,
+            settings,
+            metrics: Arc::default(),
+        }
+    }
+
+    fn remember_removed(&mut self, staying: &[PoolPlan]) {
+        for (old, _) in &self.pools {
+            if staying.iter().all(|plan| plan.id != old.id) {
+                self.removed.insert(old.settings.name.clone(), old.id);
+            }
         }
     }
 }

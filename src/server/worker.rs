@@ -160,7 +160,7 @@ impl RunningPool {
             return running;
         }
         Self {
-            pool: Pool::start(plan.settings, Arc::clone(&plan.metrics)),
+            pool: Pool::start(plan.id, plan.settings, Arc::clone(&plan.metrics)),
             metrics: plan.metrics,
             clients: JoinSet::new(),
         }

@@ -144,6 +144,64 @@ fn renaming_a_pool_while_moving_its_locks_gives_no_second_holder() {
     );
 }
 
+/// Takes a lock, and reloads under another name, `listen` and master.
+fn assert_leases_are_remembered(proxy: &Proxy, listen: &str) {
+    let new = Redis::start();
+    proxy.call("LOCK job 60000 WAIT 30000").grant();
+    reload(proxy, pool("renamed", listen, &locks([&new], &[])));
+    wait_for_the_pause(proxy);
+}
+
+fn wait_for_the_pause(proxy: &Proxy) {
+    wait_until("the pause for old leases", || {
+        let reply = proxy.call("LOCK job 60000");
+        reply.assert_error("NOQUORUM", &[]);
+        reply.contains("a reload moved the locks")
+    });
+}
+
+#[test]
+fn a_renamed_pool_keeps_its_leases_however_its_address_is_written() {
+    for host in ["localhost", "[::ffff:127.0.0.1]"] {
+        let old = Redis::start();
+        let proxy = proxy!(locks([&old], &["timeout: 5000"]));
+        assert_leases_are_remembered(&proxy, &format!("'{host}:{}'", proxy.port()));
+    }
+    let (old, folder) = (Redis::start(), tempfile::tempdir().unwrap());
+    let builder = proxy!().pool(locks([&old], &["timeout: 5000"]));
+    let proxy = builder
+        .listen(folder.path().join("socket").display())
+        .start();
+    assert_leases_are_remembered(&proxy, "{listen} 0660");
+}
+
+#[test]
+fn a_removed_pool_that_returns_under_its_last_name_keeps_its_leases() {
+    let (old, new, port) = (Redis::start(), Redis::start(), Port::reserve());
+    let body = locks([&old], &["timeout: 5000"]);
+    let proxy = proxy!(&body);
+    proxy.call("LOCK job 60000 WAIT 30000").grant();
+    reload(&proxy, pool("renamed", "{listen}", &body));
+    reload(&proxy, pool("other", &port, &servers([&old])));
+    reload(&proxy, pool("renamed", "{listen}", &locks([&new], &[])));
+    wait_for_the_pause(&proxy);
+}
+
+#[test]
+fn a_new_pool_may_take_a_name_that_another_has_given_up() {
+    let (first, second, port) = (Redis::start(), Redis::start(), Port::reserve());
+    let body = |master| locks([master], &["timeout: 5000"]);
+    let proxy = proxy!(body(&first));
+    proxy.call("LOCK job 600000 WAIT 30000").grant();
+    let renamed = pool("renamed", "{listen}", &body(&first));
+    reload(&proxy, renamed.clone());
+    reload(&proxy, renamed + &pool("main", &port, &body(&second)));
+    Client::connect(&port)
+        .call("LOCK job 60000 WAIT 30000")
+        .grant();
+    proxy.call("LOCK other 60000 WAIT 30000").grant();
+}
+
 #[test]
 fn reloads_under_traffic_lose_no_request_and_leak_no_descriptor() {
     let shard = Redis::start();
