@@ -3,7 +3,7 @@
 use std::env;
 use std::ffi::OsStr;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
@@ -15,6 +15,8 @@ use socket2::{Domain, SockAddr, Socket, Type};
 
 /// Marks the copy that `-d` started.
 const IN_BACKGROUND: &str = "REDLOCK_PROXY_IN_BACKGROUND";
+/// The line by which that copy says that it serves.
+const READY: &str = "serving";
 
 pub fn is_in_background() -> bool {
     env::var_os(IN_BACKGROUND).is_some()
@@ -37,9 +39,13 @@ pub fn start_in_background() -> Result<ExitCode> {
         .stdout(Stdio::piped())
         .spawn()
         .context("cannot start in the background")?;
-    let mut said = copy.stdout.take().context("no pipe from the background")?;
-    if said.read_exact(&mut [0]).is_ok() {
-        return Ok(ExitCode::SUCCESS);
+    let said = copy.stdout.take().context("no pipe from the background")?;
+    for line in BufReader::new(said).split(b'\n').map_while(Result::ok) {
+        if line == READY.as_bytes() {
+            return Ok(ExitCode::SUCCESS);
+        }
+        // With `-o /dev/stdout`, the log comes this way too.
+        super::say(String::from_utf8_lossy(&line));
     }
     let status = copy.wait()?;
     if status.code().is_none() {
@@ -53,7 +59,7 @@ pub fn detach() -> Result<()> {
     unistd::setsid().context("cannot leave the terminal")?;
     let null = File::options().write(true).open("/dev/null")?;
     unistd::dup2_stderr(&null)?;
-    super::say("serving");
+    super::say(READY);
     Ok(unistd::dup2_stdout(&null)?)
 }
 

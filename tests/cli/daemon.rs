@@ -11,10 +11,10 @@ use testbed::{Client, PATIENCE, Port, Signal, pool, proxy, servers, wait_until};
 use crate::setup::{Outcome, assert_has, finish, has_ended, program, signal};
 
 /// The paths are relative, since a daemon must keep its folder.
-fn daemonize(folder: &Path, port: &Port) -> Outcome {
+fn daemonize(folder: &Path, port: &Port, log: &str) -> Outcome {
     let yaml = pool("main", port, &servers([Port::reserve()]));
     fs::write(folder.join("conf"), yaml).unwrap();
-    let flags = ["-d", "-c", "conf", "-p", "pid", "-o", "log", "-s", "0"];
+    let flags = ["-d", "-c", "conf", "-p", "pid", "-o", log, "-s", "0"];
     finish(program(&flags).current_dir(folder))
 }
 
@@ -32,7 +32,7 @@ impl Drop for Daemon {
 fn a_daemon_serves_as_soon_as_the_command_returns() {
     let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve());
     let read = |name| fs::read_to_string(folder.path().join(name));
-    let outcome = daemonize(folder.path(), &port);
+    let outcome = daemonize(folder.path(), &port, "log");
     let daemon = Daemon(read("pid").unwrap().parse().unwrap());
     assert_eq!(outcome.code, Some(0));
     assert_eq!(outcome.stdout + &outcome.stderr, "");
@@ -51,10 +51,23 @@ fn a_daemon_serves_as_soon_as_the_command_returns() {
 fn a_daemon_that_cannot_start_says_so_in_the_foreground() {
     let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve());
     let _taken = TcpListener::bind(port.addr()).unwrap();
-    let outcome = daemonize(folder.path(), &port);
-    assert_eq!(outcome.code, Some(1));
-    assert_has(&outcome.stderr, &["cannot listen", &port.addr()]);
-    assert!(!folder.path().join("pid").exists());
+    for log in ["log", "/dev/stdout"] {
+        let outcome = daemonize(folder.path(), &port, log);
+        assert_eq!(outcome.code, Some(1), "{log}");
+        assert_has(&outcome.stderr, &["cannot listen", &port.addr()]);
+        assert!(!folder.path().join("pid").exists());
+    }
+}
+
+#[test]
+fn a_log_on_standard_output_is_not_taken_for_readiness() {
+    let (folder, port) = (tempfile::tempdir().unwrap(), Port::reserve());
+    let outcome = daemonize(folder.path(), &port, "/dev/stdout");
+    let pid = fs::read_to_string(folder.path().join("pid")).unwrap();
+    let _daemon = Daemon(pid.parse().unwrap());
+    assert_eq!(outcome.code, Some(0));
+    assert_has(&outcome.stdout, &["started"]);
+    assert_eq!(Client::connect(&port).call("PING"), "PONG");
 }
 
 #[test]
