@@ -8,6 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2};
 use tokio::net::TcpListener;
+use tokio::task::JoinSet;
 use tracing::{error, info, warn};
 
 use super::daemon::{self, PidFile};
@@ -66,7 +67,8 @@ async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
     let mut signals =
         Signals::catch(&[SIGINT, SIGTERM, SIGHUP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2])?;
     let status = Arc::new(Status::default());
-    open_admin_ports(flags, &status).await?;
+    open_admin_port(flags, &status).await?;
+    let mut stats = open_stats_port(flags, &status).await?;
     let options = Options {
         threads: flags.threads,
         max_clients: flags.max_clients.map(NonZeroUsize::get),
@@ -83,7 +85,11 @@ async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
 
     loop {
         match signals.next().await {
-            SIGTERM => return Ok(drain(supervisor, signals).await),
+            SIGTERM => {
+                // A successor needs this port. The admin port stays, to report the drain.
+                stats.shutdown().await;
+                return Ok(drain(supervisor, signals).await);
+            }
             SIGINT => return Ok(interrupted()),
             SIGHUP => {
                 if let Err(error) = log.reopen() {
@@ -98,29 +104,32 @@ async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
     }
 }
 
-async fn open_admin_ports(flags: &ServeFlags, status: &Arc<Status>) -> Result<()> {
+async fn open_admin_port(flags: &ServeFlags, status: &Arc<Status>) -> Result<()> {
     if let Some(address) = &flags.admin_addr {
         let listener = TcpListener::bind(address).await;
         let listener = listener.with_context(|| format!("cannot use --admin-addr {address}"))?;
         tokio::spawn(admin::serve_http(listener, Arc::clone(status)));
     }
+    Ok(())
+}
+
+/// Returns the task that holds the port, if there is one.
+async fn open_stats_port(flags: &ServeFlags, status: &Arc<Status>) -> Result<JoinSet<()>> {
+    let mut task = JoinSet::new();
     let port = flags.stats_port.unwrap_or(DEFAULT_STATS_PORT);
     if port == 0 {
-        return Ok(());
+        return Ok(task);
     }
     let host = flags.stats_addr.trim_matches(['[', ']']);
     let listener = TcpListener::bind((host, port)).await;
     match listener.with_context(|| format!("cannot open stats port {port} on {host}")) {
-        Ok(listener) => drop(tokio::spawn(admin::serve_stats(
-            listener,
-            Arc::clone(status),
-        ))),
+        Ok(listener) => drop(task.spawn(admin::serve_stats(listener, Arc::clone(status)))),
         Err(error) if flags.stats_port.is_none() => {
             warn!("{error:#}; serving without it (choose a port with -s, or none with -s 0)");
         }
         Err(error) => return Err(error),
     }
-    Ok(())
+    Ok(task)
 }
 
 async fn reload(path: &Path, supervisor: &mut Supervisor, status: &Status) {

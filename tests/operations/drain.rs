@@ -1,5 +1,7 @@
 //! SIGTERM.
 
+use std::net::TcpListener;
+
 use testbed::{Client, Proxy, Redis, Signal, proxy, servers};
 
 use crate::secured::{Secured, ready, wait_for_metric};
@@ -33,6 +35,18 @@ fn work_in_flight_finishes_while_new_clients_are_turned_away() {
     secured.shard.thaw();
     assert_eq!(busy.read(), 2);
     assert_eq!(proxy.wait_for_exit().code(), Some(0));
+}
+
+#[test]
+fn the_stats_port_is_free_for_a_successor_during_a_drain() {
+    let shard = Redis::start();
+    let builder = proxy!().pool(servers([&shard])).admin();
+    let proxy = builder.args(["--drain-timeout", "5m"]).start();
+    let mut client = proxy.client();
+    assert!(proxy.stats().contains("main"));
+    drain_with_a_request_in_flight(&proxy, &shard, &mut client);
+    let bound = TcpListener::bind(("127.0.0.1", proxy.stats_port()));
+    assert!(bound.is_ok() && proxy.is_running(), "{bound:?}");
 }
 
 #[test]
