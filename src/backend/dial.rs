@@ -1,5 +1,6 @@
 //! Opens a socket to an address, with TLS where it is asked for.
 
+use std::io;
 use std::time::Duration;
 
 use rustls::pki_types::ServerName;
@@ -37,8 +38,22 @@ pub(super) async fn dial(address: &Address, endpoint: &Endpoint) -> Result<Strea
     let handshake = TlsConnector::from(tls.config.clone()).connect(name, stream);
     match handshake.await {
         Ok(stream) => Ok(Stream::Tls(Box::new(stream.into()))),
-        Err(error) => Err(Error::Io(format!("TLS handshake failed: {error}"))),
+        Err(error) => Err(Error::Io(format!(
+            "TLS handshake failed: {}",
+            explain(&error)
+        ))),
     }
+}
+
+/// `openssl req -x509` makes such a certificate by default, and rustls has only a code for it.
+fn explain(error: &io::Error) -> String {
+    let text = error.to_string();
+    if text.contains("CaUsedAsEndEntity") {
+        return "the server shows an authority's certificate (CA:TRUE) as its own; give it one \
+                with basicConstraints=CA:FALSE, which may be self-signed"
+            .to_owned();
+    }
+    text
 }
 
 async fn tcp(host: &str, port: u16) -> Result<TcpStream, Error> {

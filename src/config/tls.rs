@@ -3,11 +3,15 @@
 use std::sync::Arc;
 
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::verify_server_cert_signed_by_trust_anchor;
 use rustls::crypto::{self, CryptoProvider};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
-use rustls::server::WebPkiClientVerifier;
-use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig, SignatureScheme};
+use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, RootCertStore, ServerConfig,
+    SignatureScheme,
+};
 use sha1::{Digest, Sha1};
 
 use super::error::{ConfigError, Result};
@@ -26,7 +30,7 @@ pub struct Outbound {
 }
 
 /// `client_tls`.
-pub fn inbound(block: &Field, context: &Context) -> Result<Tls<ServerConfig>> {
+pub fn inbound(block: &Field, context: &mut Context) -> Result<Tls<ServerConfig>> {
     let section = block.section(&INBOUND_KEYS)?;
     let mut loader = Loader::new(block, context);
     let builder = ServerConfig::builder_with_provider(provider())
@@ -44,7 +48,12 @@ pub fn inbound(block: &Field, context: &Context) -> Result<Tls<ServerConfig>> {
     let (chain, key) = loader.identity(&section)?.ok_or_else(|| {
         block.error("the proxy needs a certificate to show; add `cert_file` and `key_file`")
     })?;
-    loader.finish(builder.with_single_cert(chain, key))
+    let warning = out_of_date(&chain);
+    let config = loader.finish(builder.with_single_cert(chain, key))?;
+    if let Some(warning) = warning {
+        context.warn(block, warning);
+    }
+    Ok(config)
 }
 
 /// `server_tls`, `sentinel_tls` or `locks.tls`. A block with nothing in it still turns TLS on.
@@ -67,8 +76,13 @@ pub fn outbound(block: &Field, context: &mut Context) -> Result<Outbound> {
         None => Some(loader.system_roots()?),
     };
     let identity = loader.identity(&section)?;
+    let warning = identity.as_ref().and_then(|(chain, _)| out_of_date(chain));
+    let config = loader.client(roots, identity)?;
+    if let Some(warning) = warning {
+        context.warn(block, warning);
+    }
     Ok(Outbound {
-        config: loader.client(roots, identity)?,
+        config,
         server_name: section.read("server_name", server_name)?,
     })
 }
@@ -81,6 +95,24 @@ pub fn default_outbound(field: &Field, context: &Context) -> Result<Outbound> {
         config: loader.client(Some(roots), None)?,
         server_name: None,
     })
+}
+
+/// Only for a warning: a proxy that would not start would also fail the peers that do not check.
+fn out_of_date(chain: &[CertificateDer]) -> Option<&'static str> {
+    let own = ParsedCertificate::try_from(chain.first()?).ok()?;
+    // With no roots this always fails, but it looks at the dates first.
+    let (roots, now) = (RootCertStore::empty(), UnixTime::now());
+    match verify_server_cert_signed_by_trust_anchor(&own, &roots, &[], now, &[]) {
+        Err(rustls::Error::InvalidCertificate(CertificateError::ExpiredContext { .. })) => Some(
+            "the certificate in `cert_file` has expired, so peers will refuse it; renew it, and reload",
+        ),
+        Err(rustls::Error::InvalidCertificate(CertificateError::NotValidYetContext { .. })) => {
+            Some(
+                "the certificate in `cert_file` is not valid yet, so peers will refuse it; check its dates and this machine's clock",
+            )
+        }
+        _ => None,
+    }
 }
 
 fn server_name(field: &Field) -> Result<String> {

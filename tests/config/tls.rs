@@ -58,3 +58,30 @@ fn certificates_are_checked_at_load() {
         Verdict::of_settings(&block).assert_refused(&format!("line 4: main.{place}: "), words);
     }
 }
+
+#[test]
+fn a_certificate_that_is_out_of_date_draws_a_warning() {
+    for (from, to, warning) in [
+        (2000, 2001, Some("has expired")),
+        (3000, 3001, Some("not valid yet")),
+        (2000, 3000, None),
+    ] {
+        let pem = Certificates::self_signed(|params| {
+            params.not_before = rcgen::date_time_ymd(from, 1, 1);
+            params.not_after = rcgen::date_time_ymd(to, 1, 1);
+        });
+        let own = format!(
+            "cert_file: {}, key_file: {}",
+            pem.server_cert, pem.server_key
+        );
+        for block in [
+            format!("client_tls: {{{own}}}"),
+            format!("server_tls: {{{own}, ca_file: {}}}", pem.ca),
+        ] {
+            let verdict = Verdict::of_settings(&block);
+            verdict.assert_accepted();
+            let has = |words| verdict.output.contains(words);
+            assert!(warning.map_or(!has("warning"), has), "{}", verdict.output);
+        }
+    }
+}

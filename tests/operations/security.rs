@@ -2,6 +2,7 @@
 
 use std::fs;
 
+use rcgen::{BasicConstraints, IsCa};
 use testbed::{Certificates, Client, Redis, Signal, locks, proxy, servers, wait_until};
 
 use crate::secured::{CLIENT_PASSWORD, Secured, ready, wait_for_metric};
@@ -101,6 +102,19 @@ fn servers_certificates_are_verified_unless_that_is_turned_off() {
             false => reply.assert_error("ERR", &["certificate"]),
         }
     }
+}
+
+#[test]
+fn a_self_signed_server_works_unless_it_is_an_authority_and_the_error_says_so() {
+    let set_through = |is_ca| {
+        let pem = Certificates::self_signed(|params| params.is_ca = is_ca);
+        let shard = Redis::builder().tls(&pem).start();
+        let tls = format!("server_tls: {{ca_file: {}}}\n", pem.ca);
+        proxy!(tls + &servers([&shard])).call("SET k v")
+    };
+    set_through(IsCa::Ca(BasicConstraints::Unconstrained))
+        .assert_error("ERR", &["CA:TRUE", "CA:FALSE"]);
+    assert_eq!(set_through(IsCa::ExplicitNoCa), "OK");
 }
 
 #[test]

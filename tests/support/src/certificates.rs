@@ -55,6 +55,22 @@ impl Certificates {
         }
     }
 
+    /// The server's certificate is its own authority, and is as `adjust` leaves it.
+    pub fn self_signed(adjust: impl FnOnce(&mut CertificateParams)) -> Self {
+        let (files, key) = (Self::generate(), new_key());
+        let mut params = subject("server", &["localhost", "127.0.0.1"]);
+        adjust(&mut params);
+        let cert = params.self_signed(&key).expect("sign").pem();
+        for (path, pem) in [
+            (&files.ca, &cert),
+            (&files.server_cert, &cert),
+            (&files.server_key, &key.serialize_pem()),
+        ] {
+            fs::write(path, pem).expect("write a PEM file");
+        }
+        files
+    }
+
     /// For a client that trusts this authority and shows no certificate.
     pub fn anonymous_client(&self) -> ClientConfig {
         self.trusting().with_no_client_auth()
