@@ -1,5 +1,6 @@
 //! `redlock-proxy dev`: real masters and shards in a temporary folder, and a proxy before them.
 
+use std::env;
 use std::fs::{self, File};
 use std::io::ErrorKind;
 use std::net::{Ipv4Addr, TcpListener};
@@ -119,7 +120,7 @@ fn welcome(port: u16, servers: &[Server], file: &Path) -> String {
         super::flags::DEV_PORT => String::new(),
         _ => format!(" --url redis://127.0.0.1:{port}"),
     };
-    let file = file.display();
+    let (file, program) = (file.display(), own_command());
     format!(
         "\
 redlock-proxy is ready on 127.0.0.1:{port}, with the settings in {file}
@@ -134,10 +135,31 @@ In another terminal, try:
   redis-cli -p {port} UNLOCK orders TOKEN
   redis-cli -p {port} SET greeting hello
   redis-cli -p {port} GET greeting
-  redlock-proxy run nightly{url} -- sleep 5
+  {program} run nightly{url} -- sleep 5
 
 Kill any two masters and locks still work. Ctrl-C stops everything and discards the data."
     )
+}
+
+/// What to type in a shell to run this very program.
+fn own_command() -> String {
+    const NAME: &str = "redlock-proxy";
+    let Ok(own) = env::current_exe().and_then(fs::canonicalize) else {
+        return NAME.to_owned();
+    };
+    let on_path = env::split_paths(&env::var_os("PATH").unwrap_or_default())
+        .find_map(|folder| folder.join(NAME).canonicalize().ok());
+    if on_path.as_ref() == Some(&own) {
+        return NAME.to_owned();
+    }
+    let path = own.display().to_string();
+    if path
+        .chars()
+        .all(|c| c.is_alphanumeric() || "/._-".contains(c))
+    {
+        return path;
+    }
+    format!("'{}'", path.replace('\'', r"'\''"))
 }
 
 fn rows(servers: &[Server], row: impl Fn(&Server) -> String) -> String {

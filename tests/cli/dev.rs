@@ -8,7 +8,7 @@ use std::process::Command;
 
 use testbed::{Client, Port, Process, Signal, redis_program};
 
-use crate::setup::{assert_has, finish, has_ended, program, signal};
+use crate::setup::{PROGRAM, assert_has, finish, has_ended, program, signal};
 
 /// `home` is its whole PATH, and holds its temporary folder.
 fn dev(port: &Port, home: &Path) -> Command {
@@ -76,6 +76,26 @@ fn its_suggestions_work_and_interrupt_leaves_nothing_behind() {
 #[test]
 fn valkey_will_do_and_terminate_leaves_nothing_behind() {
     try_it_out("valkey-server", Signal::SIGTERM);
+}
+
+#[test]
+fn it_suggests_its_own_path_unless_it_is_on_the_path() {
+    let home = tempfile::tempdir().unwrap();
+    symlink(redis_program(), home.path().join("redis-server")).unwrap();
+    let suggested = || {
+        let port = Port::reserve();
+        let running = Running(Process::spawn("dev", &mut dev(&port, home.path())));
+        running.0.wait_for_log("Ctrl-C");
+        let log = running.0.log();
+        let found = log.lines().find_map(|line| line.split_once(" run nightly"));
+        found.unwrap().0.trim().to_owned()
+    };
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", &(suggested() + " --version")]);
+    assert_eq!(finish(shell.env("PATH", home.path())).code, Some(0));
+
+    symlink(PROGRAM, home.path().join("redlock-proxy")).unwrap();
+    assert_eq!(suggested(), "redlock-proxy");
 }
 
 #[test]
