@@ -5,9 +5,10 @@ use std::sync::Arc;
 use super::endpoint::Seen;
 use super::error::{ConfigError, Result};
 use super::field::{self, Field, Keys, MAX_NUMBER, Section};
-use super::model::{Listen, Pool, Source};
+use super::listen::Listeners;
+use super::model::{Pool, Source};
 use super::yaml::Document;
-use super::{Context, address, credentials, data, locks, tls};
+use super::{Context, credentials, data, locks, tls};
 
 pub const KEYS: Keys = Keys {
     advice,
@@ -63,7 +64,7 @@ fn advice(key: &str) -> Option<&'static str> {
 
 pub fn read_all(document: &Document, context: &mut Context) -> Result<Vec<Arc<Pool>>> {
     let entries = Field::root(&document.root).entries().unwrap_or_default();
-    let (mut pools, mut listeners) = (Vec::new(), Seen::default());
+    let (mut pools, mut listeners) = (Vec::new(), Listeners::default());
     for (name, field) in entries {
         if field.has("listen") {
             pools.push(Arc::new(read(name, &field, &mut listeners, context)?));
@@ -91,7 +92,12 @@ fn why_no_pool(name: &str, field: &Field) -> ConfigError {
     }
 }
 
-fn read(name: &str, field: &Field, listeners: &mut Seen, context: &mut Context) -> Result<Pool> {
+fn read(
+    name: &str,
+    field: &Field,
+    listeners: &mut Listeners,
+    context: &mut Context,
+) -> Result<Pool> {
     field::check_name(name, field)?;
     let section = field.section(&KEYS)?;
     refuse_memcached(&section)?;
@@ -101,7 +107,7 @@ fn read(name: &str, field: &Field, listeners: &mut Seen, context: &mut Context) 
             "`client_auth` and `server_auth` replace it; remove it",
         )?;
     }
-    let listen = section.read("listen", |field| listen(field, listeners))?;
+    let listen = section.read("listen", |field| listeners.read(field))?;
     let client_limit = section.number("client_connections", 0..=MAX_NUMBER, 0)?;
     let mut commands = Seen::default();
     let pool = Pool {
@@ -139,12 +145,6 @@ fn refuse_memcached(pool: &Section) -> Result<()> {
         ))),
         _ => Ok(()),
     }
-}
-
-fn listen(field: &Field, listeners: &mut Seen) -> Result<Listen> {
-    let listen = address::parse_listen(field.text()?).map_err(|message| field.error(message))?;
-    listeners.once(format!("the address {listen}"), field)?;
-    Ok(listen)
 }
 
 /// `seen` is shared by both lists, so that no command is allowed and denied at once.

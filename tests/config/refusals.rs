@@ -122,6 +122,34 @@ fn a_wrong_listen_address() {
 }
 
 #[test]
+fn two_pools_on_one_address_however_it_is_written() {
+    let verdict = |first: &str, second: &str| {
+        let pool = |at| HEAD.replace("127.0.0.1:22121", &format!("'{at}'")) + SERVERS;
+        Verdict::of(pool(first) + &pool(second).replace("main", "other"))
+    };
+    for (one, other) in [
+        ("127.0.0.1:1", "0.0.0.0:1"),
+        ("127.0.0.1:1", "LocalHost:1"),
+        ("127.0.0.1:1", "[::ffff:127.0.0.1]:1"),
+        ("localhost:1", "0.0.0.0:1"),
+        ("[::]:1", "h:1"),
+        ("[::1]:1", "[0::1]:01"),
+        ("h:1", "H:1"),
+        ("/run/p.sock", "/run//p.sock 0660"),
+    ] {
+        verdict(one, other).assert_refused("line 7: other.listen: ", "first on line 2");
+        verdict(other, one).assert_refused("line 7: other.listen: ", "first on line 2");
+    }
+    for (one, other) in [
+        ("127.0.0.1:1", "127.0.0.2:1"),
+        ("0.0.0.0:1", "0.0.0.0:2"),
+        ("0.0.0.0:1", "[::1]:1"),
+    ] {
+        verdict(one, other).assert_accepted();
+    }
+}
+
+#[test]
 fn wrong_lock_settings() {
     for (setting, key, words) in [
         ("masters: []", "masters", "empty"),
