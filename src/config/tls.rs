@@ -56,11 +56,8 @@ pub fn inbound(block: &Field, context: &mut Context) -> Result<Tls<ServerConfig>
     Ok(config)
 }
 
-/// `server_tls`, `sentinel_tls` or `locks.tls`. A block with nothing in it still turns TLS on.
+/// `server_tls`, `sentinel_tls` or `locks.tls`. A key with no value is refused: it could mean on or off.
 pub fn outbound(block: &Field, context: &mut Context) -> Result<Outbound> {
-    if block.is_null() {
-        return default_outbound(block, context);
-    }
     if !block.is_map() {
         return Err(block.error("must be a map; write `{}` for TLS with the system's roots, or remove the key for no TLS"));
     }

@@ -44,6 +44,12 @@ fn certificates_are_checked_at_load() {
             "server_tls.server_name",
             "no port",
         ),
+        ("server_tls:".to_owned(), "server_tls", "write `{}`"),
+        (
+            "locks: {masters: [m:1], tls: null}".to_owned(),
+            "locks.tls",
+            "write `{}`",
+        ),
         (
             "server_tls: false".to_owned(),
             "server_tls",

@@ -247,7 +247,6 @@ fn a_block_or_a_rediss_url_turns_tls_on() {
     assert!(!tls("servers: ['redis://a:1']"));
     assert!(tls("servers: ['rediss://a:1']"));
     assert!(tls("servers: ['redis://a:1'], server_tls: {}"));
-    assert!(tls("servers: [a:1], server_tls: null"));
     assert!(!tls("servers: [a:1], locks: {masters: [m:1], tls: {}}"));
 }
 
