@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use super::sentinel::Follower;
 use super::{Backoff, Connection, Dialect, Error, Failure};
 use crate::config::{Address, Endpoint};
-use crate::metrics::ServerMetrics;
+use crate::metrics::{PoolName, ServerMetrics};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -19,8 +19,8 @@ const PING_TIMEOUT: Duration = Duration::from_secs(2);
 pub struct Backend {
     pub name: Rc<str>,
     pub metrics: Arc<ServerMetrics>,
-    /// For logs, such as `shard a of pool main`.
-    title: String,
+    pool: PoolName,
+    role: &'static str,
     endpoint: Endpoint,
     sentinel: Option<Follower>,
     /// Only for a Cluster's node.
@@ -33,8 +33,8 @@ pub struct Backend {
 impl Backend {
     /// `role` is `shard` or `master`. The server counts as up until something fails.
     pub fn new(
-        pool: &str,
-        role: &str,
+        pool: PoolName,
+        role: &'static str,
         name: &str,
         endpoint: Endpoint,
         metrics: Arc<ServerMetrics>,
@@ -52,7 +52,8 @@ impl Backend {
         Rc::new(Self {
             name: name.into(),
             metrics,
-            title: format!("{role} {name} of pool {pool}"),
+            pool,
+            role,
             endpoint,
             sentinel,
             is_deposed: OnceCell::new(),
@@ -62,8 +63,9 @@ impl Backend {
         })
     }
 
-    pub fn title(&self) -> &str {
-        &self.title
+    /// For logs, such as `shard a of pool main`.
+    pub fn title(&self) -> String {
+        format!("{} {} of pool {}", self.role, self.name, self.pool)
     }
 
     /// Opens a connection of the caller's own. Race its use against [`Self::moved`].
@@ -141,7 +143,7 @@ impl Backend {
     pub fn succeeded(&self) {
         self.failures.set(0);
         if !self.metrics.up.get() && self.metrics.up.set(true) {
-            tracing::info!("{} is up", self.title);
+            tracing::info!("{} is up", self.title());
         }
     }
 
@@ -177,7 +179,7 @@ impl Backend {
 
     fn is_down(&self, error: &Error) {
         if self.metrics.up.set(false) {
-            tracing::warn!("{} is down: {error}", self.title);
+            tracing::warn!("{} is down: {error}", self.title());
         }
     }
 }

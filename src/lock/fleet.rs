@@ -30,13 +30,7 @@ pub struct Fleet {
 }
 
 impl Fleet {
-    pub fn start(
-        pool_id: u64,
-        pool: &str,
-        plan: Plan,
-        rules: Rules,
-        metrics: Arc<PoolMetrics>,
-    ) -> Rc<Self> {
+    pub fn start(pool_id: u64, plan: Plan, rules: Rules, metrics: Arc<PoolMetrics>) -> Rc<Self> {
         let context = Rc::new(Context {
             proxy_id: unique_id(),
             dialect: Dialect {
@@ -56,7 +50,7 @@ impl Fleet {
         let mut groups = Vec::new();
         for settings in &plan.groups {
             let master = |(index, server)| {
-                Master::new(index, backend(pool, server, &context), Rc::clone(&context))
+                Master::new(index, backend(server, &context), Rc::clone(&context))
             };
             let masters = settings.masters.iter().enumerate().map(master).collect();
             let group = Group::new(settings.name.clone(), masters, Rc::clone(&context));
@@ -76,7 +70,7 @@ impl Fleet {
     }
 
     /// Takes new settings that leave every lock where it is.
-    pub fn adjust(&self, pool: &str, plan: Plan, rules: Rules) {
+    pub fn adjust(&self, plan: Plan, rules: Rules) {
         self.context.rules.set(rules);
         let old = self.plan.borrow();
         let servers = |plan: &Plan| -> Vec<config::Server> {
@@ -88,7 +82,7 @@ impl Fleet {
         let masters = self.groups.iter().flat_map(|group| &group.masters);
         for ((master, old), new) in masters.zip(servers(&old)).zip(servers(&plan)) {
             if old.endpoint != new.endpoint {
-                master.replace_backend(backend(pool, &new, &self.context));
+                master.replace_backend(backend(&new, &self.context));
             }
         }
         drop(old);
@@ -119,10 +113,10 @@ impl Fleet {
     }
 }
 
-fn backend(pool: &str, server: &config::Server, context: &Context) -> Rc<Backend> {
+fn backend(server: &config::Server, context: &Context) -> Rc<Backend> {
     let metrics = context.metrics.masters.named(&server.name);
     Backend::new(
-        pool,
+        context.metrics.name.clone(),
         "master",
         &server.name,
         server.endpoint.clone(),

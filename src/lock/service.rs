@@ -20,7 +20,6 @@ const SETTLE_POLL: Duration = Duration::from_millis(2);
 const RETIRED_POLL: Duration = Duration::from_millis(100);
 
 pub struct Locks {
-    pool: String,
     /// The same in every worker, and through a rename.
     pool_id: u64,
     metrics: Arc<PoolMetrics>,
@@ -41,7 +40,6 @@ enum Current {
 impl Locks {
     pub fn start(pool_id: u64, pool: &config::Pool, metrics: Arc<PoolMetrics>) -> Rc<Self> {
         let locks = Rc::new(Self {
-            pool: pool.name.clone(),
             pool_id,
             metrics,
             current: RefCell::new(Current::Impossible("")),
@@ -57,7 +55,7 @@ impl Locks {
         let running = self.running();
         let plan = match (plan, &running) {
             (Ok(plan), Some(fleet)) if plan.identity == fleet.plan.borrow().identity => {
-                return fleet.adjust(&self.pool, plan, rules);
+                return fleet.adjust(plan, rules);
             }
             (plan, _) => plan,
         };
@@ -142,13 +140,7 @@ impl Locks {
         self.retired
             .borrow_mut()
             .retain(|old| old.plan.borrow().identity != plan.identity);
-        let fleet = Fleet::start(
-            self.pool_id,
-            &self.pool,
-            plan,
-            rules,
-            Arc::clone(&self.metrics),
-        );
+        let fleet = Fleet::start(self.pool_id, plan, rules, Arc::clone(&self.metrics));
         if self.is_draining.get() {
             fleet.context.draining.raise();
         }

@@ -103,7 +103,7 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
 
 async fn look(server: &Server, dialect: Dialect, probe: &Probe, in_time: Duration) -> Contact {
     let backend = Backend::new(
-        "",
+        Default::default(),
         "master",
         &server.name,
         server.endpoint.clone(),

@@ -1,15 +1,18 @@
 //! The figures that workers write and `admin` reads. They outlive reloads.
 
 mod instruments;
+mod name;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 pub use instruments::{Counter, Gauge, Held, Histogram};
+pub use name::PoolName;
 
 #[derive(Debug, Default)]
 pub struct PoolMetrics {
+    pub name: PoolName,
     /// Clients connected now.
     pub clients: Gauge,
     pub clients_accepted: Counter,

@@ -71,6 +71,9 @@ impl Supervisor {
             .map(|(settings, earlier)| self.plan(settings, earlier))
             .collect();
         self.remember_removed(&plans);
+        for plan in &plans {
+            plan.metrics.name.set(&plan.settings.name);
+        }
         // Until the new acceptors start, new clients wait in the listeners' backlogs.
         self.acceptors.shutdown().await;
         join_all(self.workers.iter().map(|worker| worker.run(plans.clone()))).await;

@@ -92,7 +92,6 @@ impl Stop {
 
 /// One pool's data servers, as one worker knows them.
 pub struct Shards {
-    pool_name: String,
     settings: config::Data,
     metrics: Arc<PoolMetrics>,
     layout: RefCell<Rc<Layout>>,
@@ -108,7 +107,6 @@ impl Shards {
             Source::Cluster(seeds) => (&[][..], Some(Cluster::new(seeds))),
         };
         let shards = Rc::new(Self {
-            pool_name: pool.name.clone(),
             settings: pool.data.clone(),
             metrics,
             layout: RefCell::new(Rc::new(Layout::of_slots(Vec::new(), &[]))),
@@ -156,7 +154,13 @@ impl Shards {
 
     fn node(&self, name: &str, endpoint: &Endpoint) -> Rc<Node> {
         let metrics = self.metrics.shards.named(name);
-        let backend = Backend::new(&self.pool_name, "shard", name, endpoint.clone(), metrics);
+        let backend = Backend::new(
+            self.metrics.name.clone(),
+            "shard",
+            name,
+            endpoint.clone(),
+            metrics,
+        );
         let node = Node::new(backend, endpoint.address.clone(), self.settings.timeout);
         if self.settings.preconnect {
             let dialect = Dialect {

@@ -203,6 +203,19 @@ fn a_new_pool_may_take_a_name_that_another_has_given_up() {
 }
 
 #[test]
+fn the_log_follows_a_rename() {
+    let (shard, master) = (Redis::start(), Redis::start());
+    let body = servers([&shard]) + &locks([format!("{master} m")], &["timeout: 5000"]);
+    let proxy = ready(proxy!().pool(&body).admin());
+    reload(&proxy, pool("renamed", "{listen}", &body));
+    shard.kill();
+    master.kill();
+    assert!(proxy.call("GET k").is_error());
+    proxy.wait_for_log("shard shard-0 of pool renamed is down");
+    proxy.wait_for_log("master m of pool renamed is down");
+}
+
+#[test]
 fn reloads_under_traffic_lose_no_request_and_leak_no_descriptor() {
     let shard = Redis::start();
     let builder = proxy!().pool(servers([&shard]));

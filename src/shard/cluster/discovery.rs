@@ -64,7 +64,7 @@ impl Discovery {
         if self.last_complaint.as_ref() != Some(&complaint) {
             tracing::warn!(
                 "pool {} cannot read its cluster's slots: {complaint}",
-                shards.pool_name
+                shards.metrics.name
             );
         }
         self.last_complaint = Some(complaint);
@@ -141,7 +141,7 @@ impl Discovery {
         if names(&new) != names(&old) {
             tracing::info!(
                 "pool {} has the cluster masters {}",
-                shards.pool_name,
+                shards.metrics.name,
                 names(&new)
             );
             cluster
