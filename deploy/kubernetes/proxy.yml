@@ -29,6 +29,8 @@ metadata:
 spec:
   replicas: 3
   # A running proxy is what tells new masters from wiped ones, so some must always be left.
+  # But a roll-out hangs if masters or groups are added, removed or renamed, because new proxies
+  # are not ready while old ones run. For such a change, scale to 0 and up again.
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}

@@ -14,7 +14,7 @@ fn another_master_list_grants_nothing_until_the_old_record_lapses() {
     wait_until("the record to be met", || {
         let reply = new.call("LOCK a 2000");
         reply.assert_error("NOQUORUM", &[]);
-        reply.contains("another placement")
+        reply.contains("another placement") && reply.contains("stop or reload the proxies")
     });
     // The newcomer disturbs nobody.
     let last = decided(&old, "LOCK a 2000").grant();

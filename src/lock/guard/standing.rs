@@ -95,7 +95,7 @@ impl Standing {
                 left(until)
             ),
             Self::OtherPlacement { until, placement } => format!(
-                "is waiting at least {} more for the record of another placement to lapse ({placement})",
+                "is waiting at least {} more for the record of another placement to lapse ({placement}; stop or reload the proxies that still use it)",
                 left(until)
             ),
             Self::NeedsEveryGroup => {
@@ -124,9 +124,7 @@ impl Standing {
                 ..
             } => "keep a proxy running and wait; restart no other master meanwhile",
             Self::Waiting { .. } | Self::NeedsEveryGroup => "bring up the unreachable masters",
-            Self::OtherPlacement { .. } => {
-                "give every proxy the same groups and master names, or stop the old ones and wait"
-            }
+            Self::OtherPlacement { .. } => "give every proxy the same groups and master names",
             Self::LocksMoved { .. } => "wait, or have the holders UNLOCK",
         })
     }
