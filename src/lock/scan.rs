@@ -1,5 +1,6 @@
 //! LOCKSCAN: walks the keys of each master in turn, and lists those that are held locks.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use futures::future::join_all;
@@ -55,10 +56,12 @@ pub async fn scan(fleet: &Fleet, scan: &Scan) -> Result<(u64, Vec<Vec<u8>>), NoQ
     let prefix = fleet.plan.borrow().prefix.clone().into_bytes();
     let pattern = [&glob_escaped(&prefix)[..], &scan.pattern].concat();
     let mut cursor = Cursor::unpack(scan.cursor, masters.len());
-    let mut names = Vec::new();
+    let start = (cursor.master, cursor.position);
+    let mut names = BTreeSet::new();
     for _ in 0..MAX_PAGES_PER_CALL {
         let (group, index) = masters[cursor.master];
         cursor.has_skipped &= index > 0;
+        let began_group = start <= (cursor.master - index, 0);
         let list = Operation::list(
             &Key::new(&prefix, b""),
             cursor.position,
@@ -69,17 +72,18 @@ pub async fn scan(fleet: &Fleet, scan: &Scan) -> Result<(u64, Vec<Vec<u8>>), NoQ
         let found = page
             .iter()
             .flat_map(|page| &page.keys)
-            .filter_map(|key| key.strip_prefix(&prefix[..]));
+            .filter_map(|key| key.strip_prefix(&prefix[..]))
+            .filter(|name| !names.contains(*name));
         let checks = found.map(async |name| {
             let key = Key::new(&prefix, name);
             let is_lock = !key.is_reserved() && (1..=MAX_NAME_BYTES).contains(&name.len());
             if !is_lock || !Rc::ptr_eq(fleet.group_of(name, &key), group) {
                 return Ok(None);
             }
-            // Each lock is listed at the first master that has it, so as to list it once.
+            // Earlier calls are taken to have listed the locks that earlier masters have now.
+            let is_new = began_group || cursor.has_skipped;
             let holding = inspect(group, &key).await?;
-            let is_due = holding
-                .is_some_and(|held| cursor.has_skipped || held.masters.first() >= Some(&index));
+            let is_due = holding.is_some_and(|held| is_new || held.masters.first() >= Some(&index));
             Ok(is_due.then(|| name.to_vec()))
         });
         for name in join_all(checks).await {
@@ -94,8 +98,7 @@ pub async fn scan(fleet: &Fleet, scan: &Scan) -> Result<(u64, Vec<Vec<u8>>), NoQ
             break;
         }
     }
-    names.sort();
-    names.dedup();
+    let names = names.into_iter().collect();
     if cursor.master == masters.len() {
         return Ok((0, names));
     }

@@ -1,5 +1,6 @@
 //! LOCKINFO, LOCKSCAN and LOCKBREAK.
 
+use testbed::Direction::Requests;
 use testbed::{Proxy, Redis};
 
 use crate::rig::*;
@@ -115,6 +116,22 @@ fn lockscan_lists_each_held_lock_once() {
     let mut found = scan_all(&proxy, "COUNT 1000");
     found.dedup();
     assert_eq!(found, names);
+}
+
+#[test]
+fn lockscan_lists_a_lock_that_is_healed_onto_a_master_it_has_passed() {
+    let masters = Redis::start_many(3);
+    let (relays, proxy) = relayed(&masters, &[PATIENT]);
+    let grant = lock_only_on(&masters, &[1, 2], &proxy, "LOCK healed 60000");
+    relays[1].hold(Requests);
+    let mut operator = proxy.client();
+    operator.send("LOCKSCAN 0 MATCH heal*");
+    relays[1].wait_until_holding(Requests, "heal*");
+    let healer = proxy_on(&masters, &[PATIENT]);
+    assert!(extend(&healer, "healed", &grant, 1000).int() > 0);
+    wait_for_keys(&masters, "healed", 3);
+    relays[1].release(Requests);
+    assert_eq!(operator.read()[1], ["healed"]);
 }
 
 #[test]
