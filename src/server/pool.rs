@@ -8,11 +8,14 @@ use std::sync::Arc;
 use tokio::sync::Notify;
 
 use super::client::Replies;
-use super::worker::PoolId;
 use crate::config;
 use crate::lock::Locks;
 use crate::metrics::PoolMetrics;
 use crate::shard::Shards;
+
+/// Stays with a pool through reloads, whatever becomes of its name and address.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct PoolId(pub u64);
 
 pub struct Pool {
     pub(super) metrics: Arc<PoolMetrics>,

@@ -13,7 +13,8 @@ use tracing::{info, warn};
 use super::acceptor::accept_clients;
 use super::admission::{Admission, settle_max_clients};
 use super::listener::{Listener, Place};
-use super::worker::{PoolId, PoolPlan, Worker};
+use super::pool::PoolId;
+use super::worker::{PoolPlan, Worker};
 use crate::admin::Status;
 use crate::config::{self, Config};
 

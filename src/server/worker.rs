@@ -17,7 +17,7 @@ use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
 use super::client;
-use super::pool::Pool;
+use super::pool::{Pool, PoolId};
 use crate::backend::Stream;
 use crate::config;
 use crate::metrics::{Gauge, Held, PoolMetrics};
@@ -36,10 +36,6 @@ const TCP_KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 /// host has just vanished. The kernel would try again for a quarter of an hour.
 #[cfg(target_os = "linux")]
 const MAX_UNACKNOWLEDGED_TIME: Duration = Duration::from_secs(45);
-
-/// Stays with a pool through reloads, whatever becomes of its name and address.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct PoolId(pub u64);
 
 /// What a worker needs to run a pool.
 #[derive(Clone)]
