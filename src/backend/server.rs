@@ -63,6 +63,12 @@ impl Backend {
         })
     }
 
+    /// For a single look at a server, with no pool to log or count it under.
+    pub fn unpooled(name: &str, endpoint: &Endpoint) -> Rc<Self> {
+        let (pool, metrics) = Default::default();
+        Self::new(pool, "server", name, endpoint.clone(), metrics)
+    }
+
     /// For logs, such as `shard a of pool main`.
     pub fn title(&self) -> String {
         format!("{} {} of pool {}", self.role, self.name, self.pool)

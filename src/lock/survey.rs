@@ -102,13 +102,7 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
 }
 
 async fn look(server: &Server, dialect: Dialect, probe: &Probe, in_time: Duration) -> Contact {
-    let backend = Backend::new(
-        Default::default(),
-        "master",
-        &server.name,
-        server.endpoint.clone(),
-        Default::default(),
-    );
+    let backend = Backend::unpooled(&server.name, &server.endpoint);
     let asked = async {
         let mut connection = backend.connect(dialect).await?;
         let sent = Instant::now();

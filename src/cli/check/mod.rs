@@ -152,13 +152,7 @@ async fn row(kind: &str, name: &str, endpoint: &Endpoint) -> Row {
 }
 
 async fn facts(name: &str, endpoint: &Endpoint) -> Result<[String; 4], Error> {
-    let backend = Backend::new(
-        Default::default(),
-        "server",
-        name,
-        endpoint.clone(),
-        Default::default(),
-    );
+    let backend = Backend::unpooled(name, endpoint);
     let mut connection = backend.connect(Dialect::default()).await?;
     let sent = Instant::now();
     // Even a refusal shows the round trip.
