@@ -262,10 +262,8 @@ fn it_works_over_tls_with_a_password_in_single_master_mode() {
     let (shard, pem) = (Redis::start(), Certificates::generate());
     let proxy = proxy!(format!(
         "client_auth: {{user: app, password: hunter2}}
-client_tls: {{cert_file: {}, key_file: {}, client_ca_file: {}}}\n{}",
-        pem.server_cert,
-        pem.server_key,
-        pem.ca,
+client_tls: {}\n{}",
+        pem.inbound_block(),
         servers([&shard])
     ));
     let attempt = |password| {

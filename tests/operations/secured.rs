@@ -40,15 +40,7 @@ impl Secured {
     }
 
     pub fn body(&self) -> String {
-        let Certificates {
-            ca,
-            server_cert,
-            server_key,
-            client_cert,
-            client_key,
-            ..
-        } = &self.pem;
-        let tls = format!("{{ca_file: {ca}, cert_file: {client_cert}, key_file: {client_key}}}");
+        let (client_tls, tls) = (self.pem.inbound_block(), self.pem.outbound_block());
         let password_file = self.shard_password_file.path().display();
         let lock_settings = [
             "timeout: 5000",
@@ -57,7 +49,7 @@ impl Secured {
         ];
         format!(
             "client_auth: {{user: app, password: {CLIENT_PASSWORD}}}
-client_tls: {{cert_file: {server_cert}, key_file: {server_key}, client_ca_file: {ca}}}
+client_tls: {client_tls}
 server_auth: {{user: data, password_file: {password_file}}}
 server_tls: {tls}\n{}{}",
             servers([&self.shard]),

@@ -33,20 +33,12 @@ struct Servers {
 
 impl Servers {
     fn pool(&self, shard_timeout_ms: usize) -> String {
-        let Certificates {
-            ca,
-            server_cert,
-            server_key,
-            client_cert,
-            client_key,
-            ..
-        } = &self.pem;
+        let (client_tls, tls) = (self.pem.inbound_block(), self.pem.outbound_block());
         let auth = format!("{{user: {USER}, password: {PASSWORD}}}");
-        let tls = format!("{{ca_file: {ca}, cert_file: {client_cert}, key_file: {client_key}}}");
         let lock_settings = format!("max_ttl: {MAX_TTL_MS}\nauth: {auth}\ntls: {tls}");
         format!(
             "client_auth: {auth}
-client_tls: {{cert_file: {server_cert}, key_file: {server_key}, client_ca_file: {ca}}}
+client_tls: {client_tls}
 server_auth: {auth}
 server_tls: {tls}
 timeout: {shard_timeout_ms}\n{}{}",

@@ -55,6 +55,18 @@ impl Certificates {
         }
     }
 
+    /// A `client_tls` block that shows the server's certificate and demands the client's.
+    pub fn inbound_block(&self) -> String {
+        let (cert, key, ca) = (&self.server_cert, &self.server_key, &self.ca);
+        format!("{{cert_file: {cert}, key_file: {key}, client_ca_file: {ca}}}")
+    }
+
+    /// A `server_tls` or `locks.tls` block that shows the client's certificate.
+    pub fn outbound_block(&self) -> String {
+        let (cert, key, ca) = (&self.client_cert, &self.client_key, &self.ca);
+        format!("{{ca_file: {ca}, cert_file: {cert}, key_file: {key}}}")
+    }
+
     /// The server's certificate is its own authority, and is as `adjust` leaves it.
     pub fn self_signed(adjust: impl FnOnce(&mut CertificateParams)) -> Self {
         let (files, key) = (Self::generate(), new_key());
