@@ -1,0 +1,16 @@
+//! The inside of the `redlock-proxy` binary. `docs/architecture.md` maps the modules.
+//!
+//! **This is not an API.** It is a library only so that the simulator, the fuzz targets and the
+//! benchmarks can run the code that ships. Any release may change any of it.
+
+mod admin;
+pub mod backend;
+pub mod cli;
+mod command;
+pub mod config;
+pub mod lock;
+pub mod metrics;
+pub mod placement;
+pub mod resp;
+mod server;
+mod shard;
