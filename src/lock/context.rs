@@ -1,37 +1,45 @@
-//! What the masters and groups of one placement share, within one worker.
+//! What the masters and groups of one placement share.
 
 use std::cell::Cell;
+use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Instant;
 
 use tokio::sync::Notify;
 
-use super::leases::Leases;
+use super::fence::FenceClock;
+use super::host::Host;
+use super::membership::{LeaseBooks, Leases};
 use super::rules::Rules;
 use super::signal::Signal;
 use crate::backend::Dialect;
 use crate::metrics::PoolMetrics;
 
+/// What all the workers of a process share for one pool.
+#[derive(Default)]
+pub struct PoolState {
+    pub(super) fences: FenceClock,
+    pub(super) leases: LeaseBooks,
+}
+
+/// For one placement in one worker.
 pub struct Context {
+    pub host: Rc<dyn Host>,
+    pub pool: Arc<PoolState>,
     /// Names this worker in tickets, and the channel on which it is woken.
-    pub proxy_id: String,
+    pub worker_id: String,
     pub dialect: Dialect,
     pub rules: Cell<Rules>,
     pub metrics: Arc<PoolMetrics>,
     pub leases: Leases,
     /// When the placement record lapses. A process that was paused finds out here, before its
-    /// warden has run.
+    /// monitor has run.
     pub open_until: Cell<Option<Instant>>,
-    /// Wakes the warden: something is new about a master.
+    /// Wakes the monitor: something is new about a master.
     pub news: Notify,
-    /// The warden has reconsidered the masters' standings.
+    /// The monitor has reconsidered the masters' standings.
     pub reviewed: Notify,
     /// A reload has moved the locks elsewhere: only releases go on.
     pub retired: Signal,
     pub draining: Signal,
-}
-
-/// 96 random bits as text.
-pub fn unique_id() -> String {
-    hex::encode(rand::random::<[u8; 12]>())
 }

@@ -1,15 +1,11 @@
 //! The fence clock: Unix microseconds, but always above every fence that was proposed or seen.
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::UNIX_EPOCH;
 
 /// JavaScript and Lua hold whole numbers exactly only below this.
 pub const FENCE_LIMIT: u64 = 1 << 53;
 
-/// One for the process, so that workers and pools learn from each other.
-pub static CLOCK: FenceClock = FenceClock(AtomicU64::new(0));
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct FenceClock(AtomicU64);
 
 impl FenceClock {
@@ -28,19 +24,9 @@ impl FenceClock {
         }
     }
 
-    pub fn read(&self, wall_us: u64) -> u64 {
-        self.0.load(Relaxed).max(wall_us)
+    pub fn highest(&self) -> u64 {
+        self.0.load(Relaxed)
     }
-}
-
-pub fn wall_us() -> u64 {
-    let since_epoch = UNIX_EPOCH.elapsed().unwrap_or_default();
-    u64::try_from(since_epoch.as_micros()).unwrap_or(u64::MAX)
-}
-
-/// No fence that this process has proposed or learned of is above this, nor is the time.
-pub fn fence_clock() -> u64 {
-    CLOCK.read(wall_us())
 }
 
 #[cfg(test)]

@@ -1,36 +1,19 @@
 //! The masters that vote on a lock, and what this worker is doing with them.
 
-use std::cell::RefCell;
-use std::collections::HashSet;
 use std::fmt::Write;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use tokio::time::timeout_at;
-
-use super::answer::Answer;
-use super::call::Call;
 use super::context::Context;
-use super::guard::Standing;
-use super::line::Lines;
-use super::master::Master;
-use super::operation::Operation;
-use super::renewals::Renewals;
-use super::tally::quorum;
-use super::token::{Key, Token};
-use super::turnstile::Turnstile;
+use super::master::{Call, Master};
+use super::membership::Standing;
+use super::names::{Names, NoQuorum};
+use super::quorum::{MasterId, Quorum, is_quorum};
+use super::wire::{Answer, Operation};
 
-/// The text of a NOQUORUM reply, after its prefix.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct NoQuorum(pub String);
-
-impl NoQuorum {
-    pub fn locks_moved() -> Self {
-        Self(
-            "a reload has moved the locks to other masters, so the old ones no longer vote"
-                .to_owned(),
-        )
-    }
+pub fn locks_moved() -> NoQuorum {
+    let text = "a reload has moved the locks to other masters, so the old ones no longer vote";
+    NoQuorum(text.to_owned())
 }
 
 pub struct Group {
@@ -38,11 +21,7 @@ pub struct Group {
     pub name: String,
     pub masters: Vec<Rc<Master>>,
     pub context: Rc<Context>,
-    pub turnstile: Turnstile,
-    pub lines: Lines,
-    pub renewals: Renewals,
-    /// Locks that are being extended, and may be healed unless they are released first.
-    pub healable: RefCell<HashSet<(Key, Token)>>,
+    pub names: Rc<Names>,
 }
 
 impl Group {
@@ -51,10 +30,7 @@ impl Group {
             name,
             masters,
             context,
-            turnstile: Turnstile::default(),
-            lines: Lines::default(),
-            renewals: Renewals::default(),
-            healable: RefCell::default(),
+            names: Rc::default(),
         })
     }
 
@@ -63,12 +39,26 @@ impl Group {
         self.submit(Call::new(operation, self.masters.len(), None))
     }
 
-    pub fn ask_one(&self, master: usize, operation: Operation) -> Rc<Call> {
+    pub fn ask_one(&self, id: MasterId, operation: Operation) -> Rc<Call> {
         let call = Call::new(operation, self.masters.len(), None);
-        let others = (0..self.masters.len()).filter(|other| *other != master);
-        others.for_each(|other| call.answer(other, Answer::NoVote));
-        self.masters[master].submit(&call, false);
+        let others = self.masters.iter().filter(|other| other.id != id);
+        others.for_each(|other| call.answer(other.id, Answer::NoVote));
+        self.master(id).submit(&call, false);
         call
+    }
+
+    pub fn master(&self, MasterId(index): MasterId) -> &Master {
+        &self.masters[index]
+    }
+
+    /// Waits for `tally` to give a verdict. At the deadline, the silent count as having failed.
+    pub fn verdict<T: Default>(
+        &self,
+        call: &Call,
+        deadline: Instant,
+        tally: impl Fn(&[Answer]) -> Option<T>,
+    ) -> impl Future<Output = T> {
+        call.verdict(&*self.context.host, deadline, tally)
     }
 
     /// Queues a release for every master that may have granted `acquire`.
@@ -89,36 +79,28 @@ impl Group {
     }
 
     pub fn has_quorum_of(&self, test: fn(&Standing) -> bool) -> bool {
-        let passing = self
-            .masters
-            .iter()
-            .filter(|master| test(&master.standing()));
-        passing.count() >= quorum(self.masters.len())
+        is_quorum(&self.masters, |master| test(&master.standing()))
     }
 
     fn may_regain_quorum(&self, since: Instant) -> bool {
-        let in_doubt = self
-            .masters
-            .iter()
-            .filter(|master| master.is_in_doubt(since))
-            .count();
-        let is_ready =
-            |standing: &Standing| standing.votes() || in_doubt > 0 && standing.awaits_others();
-        let ready = self
-            .masters
-            .iter()
-            .filter(|master| is_ready(&master.standing()));
-        in_doubt + ready.count() >= quorum(self.masters.len())
+        let any_in_doubt = self.masters.iter().any(|master| master.is_in_doubt(since));
+        is_quorum(&self.masters, |master| {
+            let standing = master.standing();
+            master.is_in_doubt(since)
+                || standing.votes()
+                || any_in_doubt && standing.awaits_others()
+        })
     }
 
     /// Returns the time, once enough masters are worth asking. Short of that, each unreachable
     /// master gets one more chance, so that a blip is not an error.
-    pub async fn gather(&self, patience: Duration) -> Result<Instant, NoQuorum> {
-        let since = Instant::now();
+    pub async fn await_quorum(&self, patience: Duration) -> Result<Instant, NoQuorum> {
+        let host = &self.context.host;
+        let since = host.now();
         let (mut now, deadline) = (since, since + patience);
         loop {
             if self.context.retired.is_raised() {
-                return Err(NoQuorum::locks_moved());
+                return Err(locks_moved());
             }
             if self
                 .context
@@ -138,14 +120,14 @@ impl Group {
                 return Err(self.no_quorum(&self.masters.iter().map(answer).collect::<Vec<_>>()));
             }
             self.masters.iter().for_each(|master| master.hurry());
-            let _ = timeout_at(deadline.into(), self.context.reviewed.notified()).await;
-            now = Instant::now();
+            host.until(deadline, self.context.reviewed.notified()).await;
+            now = host.now();
         }
     }
 
     /// Says how many masters voted, how many must, and what kept each of the others from it.
     pub fn no_quorum(&self, answers: &[Answer]) -> NoQuorum {
-        let now = Instant::now();
+        let now = self.context.host.now();
         // Of an extension, only the masters that still have the lock can be counted on.
         let is_extension = answers
             .iter()
@@ -156,7 +138,7 @@ impl Group {
             other => other.is_vote() && !is_extension,
         };
         let voted = answers.iter().filter(|answer| counts(answer)).count();
-        let (all, needed) = (answers.len(), quorum(answers.len()));
+        let (all, needed) = (answers.len(), Quorum::of(answers).needed());
         let mut text = format!("{voted} of {all} masters");
         if !self.name.is_empty() {
             let _ = write!(text, " of group {}", self.name);

@@ -1,54 +1,50 @@
 //! The lock service: Redlock with fences and a restart guard. `docs/safety.md` has the protocol
-//! and the reasons for it.
+//! and the reasons for it, and `docs/lock-internals.md` traces a LOCK through these files.
 //!
 //! From the top down, each layer using only those below it:
 //!
 //! | Layer | Modules |
 //! |---|---|
-//! | Commands | `service`, `handlers`, `scan`, `survey` |
-//! | One placement | `fleet`, `warden`, `notices` |
-//! | One lock | `wait`, `keepalive`, `inspect`, `acquire`, `extend`, `heal`, `release` |
-//! | One group | `group`, `turnstile`, `line`, `renewals`, `master`, `batch`, `call`, `context`, `leases` |
-//! | Pure decisions | `tally`, `guard`, `plan`, `rules`, `fence` |
-//! | Formats | `command`, `operation`, `answer`, `token`, `scripts/` |
+//! | The real machine | `system`, `survey` |
+//! | One pool | `service` |
+//! | RESP in and out | `commands/` |
+//! | What each command does | `ops/` |
+//! | One placement | `master_set`, `monitor` |
+//! | One group of masters | `group`, `names` |
+//! | One master | `master/` |
+//! | What those share | `context`, `host`, `signal` |
+//! | Pure decisions | `membership/`, `quorum/`, `fence`, `rules` |
+//! | What is stored and sent | `wire/` |
 
-mod acquire;
-mod answer;
-mod batch;
-mod call;
-mod command;
+mod commands;
 mod context;
-mod extend;
 mod fence;
-mod fleet;
 mod group;
-mod guard;
-mod handlers;
-mod heal;
-mod inspect;
-mod keepalive;
-mod leases;
-mod line;
+mod host;
 mod master;
-mod notices;
-mod operation;
-mod plan;
-mod release;
-mod renewals;
+mod master_set;
+mod membership;
+mod monitor;
+mod names;
+mod ops;
+mod quorum;
 mod rules;
-mod scan;
 mod service;
 mod signal;
 mod survey;
-mod tally;
-mod token;
-mod turnstile;
-mod wait;
-mod warden;
+mod system;
+mod wire;
 
-pub use command::{Command, Verb};
-pub use fence::fence_clock;
-pub use handlers::{Reply, Unseen};
-pub use keepalive::Caller;
+pub use commands::{Command, Reply, Verb};
+pub use ops::{Caller, UndeliveredGrant as Unseen};
 pub use service::Locks;
 pub use survey::{GroupSurvey, Vote, survey};
+pub use system::fence_clock;
+
+/// For the simulator and the micro-benchmarks.
+pub mod internals {
+    pub use super::context::PoolState;
+    pub use super::host::{Host, Link, Timer};
+    pub use super::quorum::tally;
+    pub use super::wire::{Answer, Token};
+}

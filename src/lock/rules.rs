@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::wire::millis;
 use crate::config::{self, RestartGuard};
 
 /// Covers Redis's millisecond expiry, as in the Redlock paper.
@@ -79,10 +80,6 @@ impl Rules {
     fn drift(&self, ttl: Duration) -> Duration {
         ttl.mul_f64(self.drift_factor) + FIXED_DRIFT
     }
-}
-
-pub fn millis(duration: Duration) -> u64 {
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
 }
 
 #[cfg(test)]

@@ -3,16 +3,16 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::answer::Ending;
-use super::command::{Action, Command};
-use super::fleet::Fleet;
-use super::handlers::{Reply, handle};
-use super::keepalive::CallerHandle;
-use super::plan::Plan;
-use super::release::stop_prolonging;
+use super::commands::{Command, Reply, render};
+use super::context::PoolState;
+use super::host::Host;
+use super::master_set::MasterSet;
+use super::membership::Plan;
+use super::ops::{self, Action, CallerState, Failure, stop_prolonging};
 use super::rules::Rules;
+use super::wire::Ending;
 use crate::config;
 use crate::metrics::PoolMetrics;
 
@@ -20,12 +20,12 @@ const SETTLE_POLL: Duration = Duration::from_millis(2);
 const RETIRED_POLL: Duration = Duration::from_millis(100);
 
 pub struct Locks {
-    /// The same in every worker, and through a rename.
-    pool_id: u64,
+    host: Rc<dyn Host>,
+    state: Arc<PoolState>,
     metrics: Arc<PoolMetrics>,
     current: RefCell<Current>,
     /// Earlier placements, for as long as leases that they gave out may be live.
-    retired: Rc<RefCell<Vec<Rc<Fleet>>>>,
+    retired: Rc<RefCell<Vec<Rc<MasterSet>>>>,
     is_draining: Cell<bool>,
 }
 
@@ -34,13 +34,19 @@ enum Current {
     Impossible(&'static str),
     /// Single-master mode leaves the shards alone until the first lock command.
     Dormant(Box<Plan>, Rules),
-    Running(Rc<Fleet>),
+    Running(Rc<MasterSet>),
 }
 
 impl Locks {
-    pub fn start(pool_id: u64, pool: &config::Pool, metrics: Arc<PoolMetrics>) -> Rc<Self> {
+    pub fn start_on(
+        host: Rc<dyn Host>,
+        state: Arc<PoolState>,
+        pool: &config::Pool,
+        metrics: Arc<PoolMetrics>,
+    ) -> Rc<Self> {
         let locks = Rc::new(Self {
-            pool_id,
+            host,
+            state,
             metrics,
             current: RefCell::new(Current::Impossible("")),
             retired: Rc::default(),
@@ -54,13 +60,13 @@ impl Locks {
         let (plan, rules) = (Plan::of(pool), Rules::of(&pool.locks));
         let running = self.running();
         let plan = match (plan, &running) {
-            (Ok(plan), Some(fleet)) if plan.identity == fleet.plan.borrow().identity => {
-                return fleet.adjust(plan, rules);
+            (Ok(plan), Some(masters)) if plan.identity == masters.plan.borrow().identity => {
+                return masters.adjust(plan, rules);
             }
             (plan, _) => plan,
         };
-        if let Some(fleet) = running {
-            self.retire(fleet);
+        if let Some(masters) = running {
+            self.retire(masters);
         }
         self.current.replace(match plan {
             Ok(plan) if plan.has_masters() => Current::Running(self.launch(plan, rules)),
@@ -69,24 +75,21 @@ impl Locks {
         });
     }
 
-    pub async fn run(self: Rc<Self>, command: Command, caller: CallerHandle) -> Reply {
-        match self.fleet_for(&command) {
-            Ok(fleet) => handle(&fleet, command, caller).await,
-            Err(lack) => Reply::error(format!("ERR {lack}")),
-        }
+    pub async fn run(self: Rc<Self>, command: Command, caller: Rc<CallerState>) -> Reply {
+        let result = match self.masters_for(&command) {
+            Ok(masters) => ops::run(&masters, command.request, caller).await,
+            Err(lack) => Err(Failure::Refused(lack.to_owned())),
+        };
+        render(result, command.protocol)
     }
 
     /// For an UNLOCK that may not be carried out: its lease must still run out.
     pub fn forgo(&self, command: &Command) {
-        if let (Action::Unlock(Some(token)), Ok(fleet)) = (&command.action, self.fleet_for(command))
+        if let Action::Unlock(Some(token)) = command.request.action
+            && let Ok(masters) = self.masters_for(command)
         {
-            let key = fleet.key_of(&command.name);
-            stop_prolonging(
-                fleet.group_of(&command.name, &key),
-                &key,
-                *token,
-                Ending::Released,
-            );
+            let (key, group) = masters.locate(&command.request.name);
+            stop_prolonging(group, &key, token, Ending::Released);
         }
     }
 
@@ -94,77 +97,84 @@ impl Locks {
     pub fn dismiss_waiters(&self) {
         self.is_draining.set(true);
         self.running()
-            .inspect(|fleet| fleet.context.draining.raise());
+            .inspect(|masters| masters.context.draining.raise());
     }
 
     /// Waits until clean-ups and withdrawals have reached the masters that answer.
     pub async fn settle(&self) {
-        while self.running().is_some_and(|fleet| !fleet.is_settled()) {
-            tokio::time::sleep(SETTLE_POLL).await;
+        while self.running().is_some_and(|masters| !masters.is_settled()) {
+            self.host.sleep(SETTLE_POLL).await;
         }
     }
 
-    fn running(&self) -> Option<Rc<Fleet>> {
+    fn running(&self) -> Option<Rc<MasterSet>> {
         match &*self.current.borrow() {
-            Current::Running(fleet) => Some(Rc::clone(fleet)),
+            Current::Running(masters) => Some(Rc::clone(masters)),
             _ => None,
         }
     }
 
-    fn fleet_for(&self, command: &Command) -> Result<Rc<Fleet>, &'static str> {
+    fn masters_for(&self, command: &Command) -> Result<Rc<MasterSet>, &'static str> {
         // The new placement has granted nothing yet, so an UNLOCK is for one of the old leases.
-        if matches!(command.action, Action::Unlock(_))
-            && let Some(fleet) = self
+        if matches!(command.request.action, Action::Unlock(_))
+            && let Some(masters) = self
                 .retired
                 .borrow()
                 .iter()
-                .find(|fleet| has_live_leases(fleet))
+                .find(|masters| has_live_leases(masters))
         {
-            return Ok(Rc::clone(fleet));
+            return Ok(Rc::clone(masters));
         }
-        let fleet = match self.current.replace(Current::Impossible("")) {
-            Current::Running(fleet) => Ok(fleet),
+        let masters = match self.current.replace(Current::Impossible("")) {
+            Current::Running(masters) => Ok(masters),
             Current::Dormant(plan, rules) => Ok(self.launch(*plan, rules)),
             Current::Impossible(lack) => Err(lack),
         };
         self.current.replace(
-            fleet
+            masters
                 .clone()
                 .map_or_else(Current::Impossible, Current::Running),
         );
-        fleet
+        masters
     }
 
-    fn launch(&self, plan: Plan, rules: Rules) -> Rc<Fleet> {
+    fn launch(&self, plan: Plan, rules: Rules) -> Rc<MasterSet> {
         // After a reload is taken back, the old leases are this placement's own again.
         self.retired
             .borrow_mut()
             .retain(|old| old.plan.borrow().identity != plan.identity);
-        let fleet = Fleet::start(self.pool_id, plan, rules, Arc::clone(&self.metrics));
+        let masters = MasterSet::start(
+            &self.host,
+            Arc::clone(&self.state),
+            plan,
+            rules,
+            Arc::clone(&self.metrics),
+        );
         if self.is_draining.get() {
-            fleet.context.draining.raise();
+            masters.context.draining.raise();
         }
-        fleet
+        masters
     }
 
-    fn retire(&self, fleet: Rc<Fleet>) {
-        fleet.retire();
-        let (retired, old) = (Rc::clone(&self.retired), Rc::downgrade(&fleet));
-        retired.borrow_mut().push(fleet);
-        tokio::task::spawn_local(async move {
+    fn retire(&self, masters: Rc<MasterSet>) {
+        masters.retire();
+        let (retired, old) = (Rc::clone(&self.retired), Rc::downgrade(&masters));
+        retired.borrow_mut().push(masters);
+        let host = Rc::clone(&self.host);
+        self.host.spawn(Box::pin(async move {
             loop {
-                tokio::time::sleep(RETIRED_POLL).await;
-                let Some(fleet) = old.upgrade() else { return };
-                if !has_live_leases(&fleet) && fleet.is_settled() {
+                host.sleep(RETIRED_POLL).await;
+                let Some(masters) = old.upgrade() else { return };
+                if !has_live_leases(&masters) && masters.is_settled() {
                     return retired
                         .borrow_mut()
-                        .retain(|other| !Rc::ptr_eq(other, &fleet));
+                        .retain(|other| !Rc::ptr_eq(other, &masters));
                 }
             }
-        });
+        }));
     }
 }
 
-fn has_live_leases(fleet: &Fleet) -> bool {
-    fleet.context.leases.any_live(Instant::now())
+fn has_live_leases(masters: &MasterSet) -> bool {
+    masters.context.leases.any_live(masters.context.host.now())
 }

@@ -1,16 +1,17 @@
 //! Looks at a pool's servers as the lock service would, and changes nothing on them.
 
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::join_all;
 use tokio::time::timeout;
 
-use super::context::unique_id;
-use super::guard::{Admission, Contact, Gate, Mode, Probe, Record, Standing};
-use super::plan::Plan;
+use super::host::Host;
+use super::membership::{Gate, Guard, Plan, Record, Standing};
+use super::quorum::{MasterId, Quorum};
 use super::rules::Rules;
-use super::tally::quorum;
+use super::system::System;
+use super::wire::{Contact, Mode, Probe};
 use crate::backend::{Backend, Dialect, Error};
 use crate::config::{self, Server};
 
@@ -55,7 +56,7 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
         .map(|group| join_all(group.masters.iter().map(look)));
     let contacts = join_all(looks).await;
 
-    let now = Instant::now();
+    let now = System.now();
     let bar = match Record::default().observe(&contacts, now) {
         Gate::Shut(standing) if rules.is_guarded() && standing != Standing::Starting => {
             Some(standing)
@@ -68,11 +69,11 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
             .iter()
             .map(|master| master.name.as_str().into())
             .collect();
-        let mut admission = Admission::default();
-        admission.observe(rules.guard, contacts);
+        let mut guard = Guard::default();
+        guard.observe(rules.guard, contacts);
         let vote = |(index, server): (usize, &Server)| {
             // With every report in, only first use can still be starting, and it would succeed.
-            let standing = admission.standing(&rules, index, &names, contacts);
+            let standing = guard.standing(&rules, MasterId(index), &names, contacts);
             let standing = if standing.is_worth_asking() {
                 bar.clone()
             } else {
@@ -95,7 +96,7 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
         GroupSurvey {
             name: group.name.clone(),
             masters: group.masters.iter().enumerate().map(vote).collect(),
-            needed: quorum(group.masters.len()),
+            needed: Quorum::of(&group.masters).needed(),
         }
     };
     Ok(plan.groups.iter().zip(&contacts).map(judge).collect())
@@ -105,10 +106,10 @@ async fn look(server: &Server, dialect: Dialect, probe: &Probe, in_time: Duratio
     let backend = Backend::unpooled(&server.name, &server.endpoint);
     let asked = async {
         let mut connection = backend.connect(dialect).await?;
-        let sent = Instant::now();
+        let sent = System.now();
         connection
             .output
-            .push(&probe.encode(&server.name, &unique_id()));
+            .push(&probe.encode(&server.name, &<dyn Host>::unique_id(&System)));
         let reply = timeout(in_time, connection.receive())
             .await
             .map_err(|_| Error::TimedOut)??;
@@ -116,7 +117,7 @@ async fn look(server: &Server, dialect: Dialect, probe: &Probe, in_time: Duratio
             &reply,
             probe.clone(),
             sent,
-            Instant::now(),
+            System.now(),
         ))
     };
     let contact = timeout(PATIENCE, asked)

@@ -1,7 +1,9 @@
 //! One lock master as one worker uses it: its standing, and the calls that wait to be sent to it.
 
+mod call;
+mod conversation;
 mod driver;
-mod session;
+mod notices;
 
 use std::cell::{Cell, Ref, RefCell};
 use std::collections::VecDeque;
@@ -11,13 +13,15 @@ use std::time::Instant;
 
 use tokio::sync::Notify;
 
-use super::answer::Answer;
-use super::call::Call;
 use super::context::Context;
-use super::guard::{Contact, Probe, Standing};
+use super::membership::Standing;
+use super::quorum::MasterId;
+use super::wire::{Answer, Contact, Probe};
 use crate::backend::Backend;
 
+pub use call::Call;
 pub use driver::drive;
+pub use notices::{Notice, listen};
 
 /// Callers go on at a quorum, so nothing else holds the queue of a slower master in check.
 const MAX_QUEUED: usize = 64 * 1024;
@@ -26,8 +30,7 @@ const MAX_QUEUED: usize = 64 * 1024;
 const MAX_OWED: usize = 4096;
 
 pub struct Master {
-    /// Its place in its group.
-    index: usize,
+    pub id: MasterId,
     context: Rc<Context>,
     backend: RefCell<Rc<Backend>>,
     contact: RefCell<Contact>,
@@ -41,9 +44,9 @@ pub struct Master {
 }
 
 impl Master {
-    pub fn new(index: usize, backend: Rc<Backend>, context: Rc<Context>) -> Rc<Self> {
+    pub fn new(id: MasterId, backend: Rc<Backend>, context: Rc<Context>) -> Rc<Self> {
         Rc::new(Self {
-            index,
+            id,
             context,
             backend: RefCell::new(backend),
             contact: RefCell::new(Contact::Expected),
@@ -76,7 +79,7 @@ impl Master {
         self.standing.borrow()
     }
 
-    /// The warden's word: the standing that follows from [`Self::contact`], and what to ask next.
+    /// The monitor's word: the standing that follows from [`Self::contact`], and what to ask next.
     pub fn review(&self, standing: Standing, probe: Probe) {
         let has_changed =
             *self.standing() != standing || self.probe.borrow().as_ref() != Some(&probe);
@@ -114,9 +117,9 @@ impl Master {
             (false, _) => standing.is_worth_asking() && queued < MAX_QUEUED,
         };
         if !is_taken || (is_lost && !is_awaited) {
-            call.answer(self.index, Answer::NoVote);
+            call.answer(self.id, Answer::NoVote);
         }
-        if is_taken && call.is_needed_on(self.index) {
+        if is_taken && call.is_needed_on(self.id) {
             self.queue.borrow_mut().push_back(Rc::clone(call));
             self.wake_driver();
         }
@@ -128,7 +131,7 @@ impl Master {
         is_idle || matches!(*self.standing(), Standing::Unreachable(_))
     }
 
-    /// Any vote is withdrawn here and now, unless this is a new report: the warden runs later.
+    /// Any vote is withdrawn here and now, unless this is a new report: the monitor runs later.
     fn set_contact(&self, contact: Contact) {
         match &contact {
             Contact::Heard(_) if !matches!(*self.standing(), Standing::Unreachable(_)) => {}
@@ -148,8 +151,8 @@ impl Master {
         let mut queue = self.queue.borrow_mut();
         queue
             .iter()
-            .for_each(|call| call.answer(self.index, Answer::NoVote));
-        queue.retain(|call| call.operation.ends_a_lock() && call.is_needed_on(self.index));
+            .for_each(|call| call.answer(self.id, Answer::NoVote));
+        queue.retain(|call| call.operation.ends_a_lock() && call.is_needed_on(self.id));
         queue.truncate(MAX_OWED);
     }
 

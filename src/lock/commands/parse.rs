@@ -1,0 +1,220 @@
+//! Reads the lock commands.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+
+use super::Command;
+use crate::lock::ops::{self, Action, LockRequest, MAX_NAME_BYTES, ScanRequest};
+use crate::lock::wire::{Extension, Token};
+use crate::resp::{Protocol, Request, encode, parse_integer};
+
+const MAX_OWNER_BYTES: usize = 256;
+/// Longer times mean the same as this one, which is safe to add to an `Instant`.
+const FOR_EVER: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
+const DEFAULT_PAGE: usize = 10;
+const MAX_PAGE: usize = 1000;
+
+/// One lock command. `read` takes the arguments that follow the lock's name, if it has one.
+struct Form {
+    verb: &'static str,
+    usage: &'static str,
+    read: fn(&mut Arguments<'_>) -> Result<Action, String>,
+}
+
+const FORMS: [Form; 6] = [
+    Form {
+        verb: "LOCK",
+        usage: "name ttl [WAIT ms] [KEEPALIVE ms] [OWNER label]",
+        read: lock,
+    },
+    Form {
+        verb: "UNLOCK",
+        usage: "name token",
+        read: |args| args.token().map(Action::Unlock),
+    },
+    Form {
+        verb: "EXTEND",
+        usage: "name token ms [RESET]",
+        read: extend,
+    },
+    Form {
+        verb: "LOCKINFO",
+        usage: "name",
+        read: |_| Ok(Action::Info),
+    },
+    Form {
+        verb: "LOCKBREAK",
+        usage: "name",
+        read: |_| Ok(Action::Break),
+    },
+    Form {
+        verb: "LOCKSCAN",
+        usage: "cursor [MATCH glob] [COUNT n]",
+        read: scan,
+    },
+];
+
+impl Command {
+    /// `label` is the OWNER of a LOCK that names none. The error is the reply to send.
+    pub fn parse_at(
+        request: &Request,
+        protocol: Protocol,
+        label: &Rc<[u8]>,
+        received: Instant,
+    ) -> Result<Self, Bytes> {
+        let is_named = |form: &&Form| request.name().eq_ignore_ascii_case(form.verb.as_bytes());
+        let Some(Form { verb, usage, read }) = FORMS.iter().find(is_named) else {
+            return Err(encode::error("ERR unknown lock command"));
+        };
+        let mut args = Arguments {
+            request,
+            next: 1,
+            label,
+            received,
+        };
+        let mut parse = || {
+            let has_name = usage.starts_with("name");
+            let name = if has_name { args.name()? } else { b"" }.into();
+            let action = read(&mut args)?;
+            match args.take() {
+                None => Ok(ops::Request { name, action }),
+                Some(_) => Err("wrong number of arguments: there are too many".to_owned()),
+            }
+        };
+        let explain = |fault| encode::error(format!("ERR {fault}. The form is: {verb} {usage}"));
+        let request = parse().map_err(explain)?;
+        Ok(Self { request, protocol })
+    }
+}
+
+fn lock(args: &mut Arguments<'_>) -> Result<Action, String> {
+    let (ttl, label) = (args.time("ttl", 1)?, args.label);
+    let (mut wait, mut keepalive, mut owner) = (None, None, None);
+    while let Some(option) = args.take() {
+        match &option.to_ascii_uppercase()[..] {
+            b"WAIT" => once(&mut wait, args.time("WAIT's time", 0)?, option)?,
+            b"KEEPALIVE" => once(&mut keepalive, args.time("KEEPALIVE's time", 0)?, option)?,
+            b"OWNER" => once(&mut owner, args.required("OWNER's label")?, option)?,
+            _ => return Err(unknown(option)),
+        }
+    }
+    let owner = match owner {
+        Some(owner) if owner.len() <= MAX_OWNER_BYTES => owner.into(),
+        Some(_) => {
+            return Err(format!(
+                "OWNER's label is longer than {MAX_OWNER_BYTES} bytes"
+            ));
+        }
+        None if label.len() <= MAX_OWNER_BYTES => Rc::clone(label),
+        None => label[..MAX_OWNER_BYTES].into(),
+    };
+    Ok(Action::Lock(LockRequest {
+        ttl,
+        wait: wait.unwrap_or_default(),
+        keepalive: keepalive.map(|limit| if limit.is_zero() { FOR_EVER } else { limit }),
+        owner,
+        received: args.received,
+    }))
+}
+
+fn extend(args: &mut Arguments<'_>) -> Result<Action, String> {
+    let (token, time) = (args.token()?, args.time("ms", 1)?);
+    let extension = match args.take() {
+        None => Extension::By(time),
+        Some(word) if word.eq_ignore_ascii_case(b"RESET") => Extension::To(time),
+        Some(word) => return Err(unknown(word)),
+    };
+    Ok(Action::Extend(token, extension))
+}
+
+fn scan(args: &mut Arguments<'_>) -> Result<Action, String> {
+    let cursor = args.number("the cursor", "", 0)?;
+    let (mut pattern, mut count) = (None, None);
+    while let Some(option) = args.take() {
+        match &option.to_ascii_uppercase()[..] {
+            b"MATCH" => once(&mut pattern, args.required("MATCH's glob")?, option)?,
+            b"COUNT" => once(&mut count, args.number("COUNT's value", "", 1)?, option)?,
+            _ => return Err(unknown(option)),
+        }
+    }
+    if pattern.is_some_and(|pattern| pattern.len() > MAX_NAME_BYTES * 2) {
+        return Err(format!(
+            "MATCH's glob is longer than {} bytes",
+            MAX_NAME_BYTES * 2
+        ));
+    }
+    Ok(Action::Scan(ScanRequest {
+        cursor,
+        pattern: pattern.unwrap_or(b"*").to_vec(),
+        page_size: count.map_or(DEFAULT_PAGE, |count| count.min(MAX_PAGE as u64) as usize),
+    }))
+}
+
+fn once<T>(slot: &mut Option<T>, value: T, option: &[u8]) -> Result<(), String> {
+    match slot.replace(value) {
+        None => Ok(()),
+        Some(_) => Err(format!("option {} is given twice", encode::quoted(option))),
+    }
+}
+
+fn unknown(option: &[u8]) -> String {
+    format!("unknown option {}", shown(option))
+}
+
+/// An argument in the wrong place may be a token, which no error repeats.
+fn shown(argument: &[u8]) -> String {
+    match Token::parse(argument) {
+        Some(_) => "(a token)".to_owned(),
+        None => encode::quoted(argument),
+    }
+}
+
+struct Arguments<'a> {
+    request: &'a Request,
+    next: usize,
+    label: &'a Rc<[u8]>,
+    received: Instant,
+}
+
+impl<'a> Arguments<'a> {
+    fn take(&mut self) -> Option<&'a [u8]> {
+        self.next += 1;
+        self.request.arg(self.next - 1)
+    }
+
+    fn required(&mut self, what: &str) -> Result<&'a [u8], String> {
+        self.take()
+            .ok_or_else(|| format!("wrong number of arguments: {what} is missing"))
+    }
+
+    fn name(&mut self) -> Result<&'a [u8], String> {
+        match self.required("the name")? {
+            name if (1..=MAX_NAME_BYTES).contains(&name.len()) => Ok(name),
+            _ => Err(format!(
+                "a lock's name must have 1 to {MAX_NAME_BYTES} bytes"
+            )),
+        }
+    }
+
+    fn token(&mut self) -> Result<Option<Token>, String> {
+        self.required("the token").map(Token::parse)
+    }
+
+    fn time(&mut self, what: &str, least: i64) -> Result<Duration, String> {
+        let millis = self.number(what, " of milliseconds", least)?;
+        Ok(Duration::from_millis(millis).min(FOR_EVER))
+    }
+
+    fn number(&mut self, what: &str, unit: &str, least: i64) -> Result<u64, String> {
+        let text = self.required(what)?;
+        match parse_integer(text) {
+            Some(number) if number >= least => Ok(number.unsigned_abs()),
+            _ => Err(format!(
+                "{what} must be a whole number{unit}, at least {least}, and is {}",
+                shown(text)
+            )),
+        }
+    }
+}

@@ -1,0 +1,130 @@
+//! Where a pool's locks live, worked out from its settings.
+
+use serde_json::json;
+
+use crate::config::{self, RestartGuard, Source};
+use crate::lock::wire::Key;
+use crate::placement::{Distribution, Member, Placement, Scheme, group_of};
+
+pub struct Plan {
+    pub prefix: String,
+    /// In single-master mode, one for each shard.
+    pub groups: Vec<config::Group>,
+    pub db: u32,
+    /// Proxies that place locks alike have the same text. It is stored on the masters.
+    pub placement: String,
+    /// When a reload changes this, locks have moved.
+    pub identity: String,
+    chooser: Chooser,
+}
+
+enum Chooser {
+    ByName(Vec<String>),
+    /// Single-master mode: where the key would live as data.
+    ByKey(Placement),
+}
+
+impl Plan {
+    /// The error says what the settings lack for locks.
+    pub fn of(pool: &config::Pool) -> Result<Self, &'static str> {
+        let (groups, db, placement, chooser) = match (&pool.locks.groups[..], &pool.data.source) {
+            ([_, ..], _) => {
+                let groups = pool.locks.groups.clone();
+                let names = groups.iter().map(|group| group.name.clone()).collect();
+                let placement = describe_groups(&groups);
+                (groups, 0, placement, Chooser::ByName(names))
+            }
+            ([], Source::Servers(shards)) if !shards.is_empty() => {
+                let scheme = steady(pool.data.scheme);
+                let members = shards.iter().enumerate().map(|(index, shard)| Member {
+                    index,
+                    name: &shard.name,
+                    weight: shard.weight,
+                });
+                let groups = shards.iter().map(|shard| config::Group {
+                    name: String::new(),
+                    masters: vec![shard.clone()],
+                });
+                let chooser = Chooser::ByKey(Placement::new(scheme, members));
+                (
+                    groups.collect(),
+                    pool.data.db.unwrap_or(0),
+                    describe_shards(scheme, shards),
+                    chooser,
+                )
+            }
+            ([], Source::Cluster(_)) => {
+                return Err(
+                    "a Redis Cluster cannot hold locks safely; add locks.masters to this pool",
+                );
+            }
+            ([], Source::Servers(_)) => {
+                return Err("this pool has no locks.masters and no servers");
+            }
+        };
+        // Only the guard makes it safe for a master's name to point at another server.
+        let is_by_address = pool.locks.restart_guard == RestartGuard::Off;
+        let masters = groups
+            .iter()
+            .flat_map(|group| &group.masters)
+            .filter(|_| is_by_address);
+        let mut addresses: Vec<_> = masters
+            .map(|master| (&master.name, master.endpoint.address.to_string()))
+            .collect();
+        addresses.sort();
+        let prefix = pool.locks.prefix.clone();
+        let identity = json!([prefix, db, placement, addresses]).to_string();
+        Ok(Self {
+            prefix,
+            groups,
+            db,
+            placement,
+            identity,
+            chooser,
+        })
+    }
+
+    pub fn has_masters(&self) -> bool {
+        matches!(self.chooser, Chooser::ByName(_))
+    }
+
+    pub fn group_of(&self, name: &[u8], key: &Key) -> usize {
+        match &self.chooser {
+            Chooser::ByName(names) => group_of(name, names),
+            Chooser::ByKey(placement) => placement.locate(key.bytes()).unwrap_or(0),
+        }
+    }
+}
+
+/// A lock must always be looked for in the same place.
+fn steady(scheme: Scheme) -> Scheme {
+    match scheme.distribution {
+        Distribution::Random => Scheme {
+            distribution: Distribution::Ketama,
+            ..scheme
+        },
+        _ => scheme,
+    }
+}
+
+fn describe_groups(groups: &[config::Group]) -> String {
+    let describe = |group: &config::Group| {
+        let names: Vec<_> = group.masters.iter().map(|master| &master.name).collect();
+        (group.name.clone(), json!(names))
+    };
+    serde_json::Value::Object(groups.iter().map(describe).collect()).to_string()
+}
+
+fn describe_shards(scheme: Scheme, shards: &[config::Server]) -> String {
+    let shards: Vec<_> = shards
+        .iter()
+        .map(|shard| (&shard.name, shard.weight))
+        .collect();
+    json!([
+        scheme.hash.name(),
+        scheme.distribution.name(),
+        scheme.hash_tag,
+        shards
+    ])
+    .to_string()
+}

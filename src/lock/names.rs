@@ -1,0 +1,195 @@
+//! What one worker is doing about each lock: one record for each name, with one queue.
+//!
+//! Rival attempts split the vote, and with enough of them nobody wins. So only the LOCK at the head
+//! of the queue goes to the masters. Those behind it that will not wait mostly take its answer.
+
+use std::cell::{Cell, RefCell};
+use std::collections::HashMap;
+use std::ops::Deref;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::{Mutex, MutexGuard, Notify};
+
+use super::host::Task;
+use super::signal::Signal;
+use super::wire::{Key, Token};
+
+/// The text of a NOQUORUM reply, after its prefix.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct NoQuorum(pub String);
+
+#[derive(Default)]
+pub struct Names {
+    records: RefCell<HashMap<Key, Rc<Name>>>,
+    /// Raised by the first ticket, so that pools where nobody waits subscribe to nothing.
+    pub needs_notices: Signal,
+}
+
+#[derive(Default)]
+pub struct Name {
+    /// Held by the head of the queue, and handed on in order.
+    pub turn: Mutex<()>,
+    attempts_begun: Cell<u64>,
+    latest: RefCell<Option<Decision>>,
+    decided: Notify,
+    /// How many of the queue have WAIT.
+    pub waiters: Cell<usize>,
+    pub has_ticket: Cell<bool>,
+    /// Keeps one wake-up for a head that is in the middle of an attempt.
+    pub wake_up: Notify,
+    pub renewals: RefCell<Vec<(Token, Task)>>,
+    pub heals: RefCell<Vec<Token>>,
+}
+
+/// How an attempt by the head ended.
+#[derive(Clone)]
+pub struct Decision {
+    /// As given by [`Name::begin_attempt`].
+    pub attempt: u64,
+    pub is_granted: Result<bool, NoQuorum>,
+    pub is_by_waiter: bool,
+    pub timeout: Duration,
+}
+
+pub enum Turn<'a> {
+    Taken(MutexGuard<'a, ()>),
+    /// The lock was held or queued for at some moment since this LOCK came, or had no quorum.
+    Answered(Result<(), NoQuorum>),
+}
+
+/// The record lasts for as long as any of these.
+pub struct OpenName {
+    names: Rc<Names>,
+    pub key: Key,
+    record: Rc<Name>,
+}
+
+impl Names {
+    pub fn open(self: &Rc<Self>, key: &Key) -> OpenName {
+        let record = Rc::clone(self.records.borrow_mut().entry(key.clone()).or_default());
+        OpenName {
+            names: Rc::clone(self),
+            key: key.clone(),
+            record,
+        }
+    }
+
+    /// `None` when this worker is doing nothing about that lock.
+    pub fn with<T>(&self, key: &Key, action: impl FnOnce(&Name) -> T) -> Option<T> {
+        self.records.borrow().get(key).map(|name| action(name))
+    }
+
+    pub fn wake(&self, key: &Key) {
+        self.with(key, |name| name.wake_up.notify_one());
+    }
+
+    /// Sorted, so that a simulation repeats.
+    pub fn with_tickets(&self) -> Vec<Key> {
+        let records = self.records.borrow();
+        let waiting = records.iter().filter(|(_, name)| name.has_ticket.get());
+        let mut keys: Vec<Key> = waiting.map(|(key, _)| key.clone()).collect();
+        keys.sort_unstable();
+        keys
+    }
+}
+
+impl Name {
+    pub fn begin_attempt(&self) -> u64 {
+        self.attempts_begun.update(|count| count + 1);
+        self.attempts_begun.get()
+    }
+
+    pub fn decide(&self, decision: Decision) {
+        self.latest.replace(Some(decision));
+        self.decided.notify_waiters();
+    }
+
+    /// What kept the latest attempt from being decided.
+    pub fn trouble(&self) -> Option<NoQuorum> {
+        self.latest.borrow().as_ref()?.is_granted.clone().err()
+    }
+
+    /// For a LOCK without WAIT, which gives the masters `timeout` to vote.
+    pub async fn turn_or_answer(&self, timeout: Duration) -> Turn<'_> {
+        if let Ok(turn) = self.turn.try_lock() {
+            return Turn::Taken(turn);
+        }
+        let begun_before = self.attempts_begun.get();
+        let decided_before = self.latest.borrow().as_ref().map_or(0, |it| it.attempt);
+        let answer = || {
+            let latest = self.latest.borrow().clone()?;
+            let began_later = latest.attempt > begun_before;
+            let applies = match latest.is_granted {
+                _ if latest.is_by_waiter && self.waiters.get() > 0 => true,
+                Ok(true) => latest.attempt > decided_before,
+                // An earlier one may have been refused by a holder that has released since.
+                Ok(false) => began_later,
+                Err(_) => began_later && latest.timeout >= timeout,
+            };
+            applies.then(|| Turn::Answered(latest.is_granted.map(drop)))
+        };
+        let mut turn = pin!(self.turn.lock());
+        loop {
+            if let Some(answered) = answer() {
+                return answered;
+            }
+            tokio::select! {
+                biased;
+                () = self.decided.notified() => {}
+                turn = &mut turn => return answer().unwrap_or(Turn::Taken(turn)),
+            }
+        }
+    }
+}
+
+impl Deref for OpenName {
+    type Target = Name;
+
+    fn deref(&self) -> &Name {
+        &self.record
+    }
+}
+
+impl Drop for OpenName {
+    fn drop(&mut self) {
+        // This one and the map's.
+        if Rc::strong_count(&self.record) == 2 {
+            self.names.records.borrow_mut().remove(&self.key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_from_after_its_arrival_answers_for_a_waiting_lock() {
+        let (name, timeout) = (Name::default(), Duration::ZERO);
+        let refuse = |attempt| {
+            name.decide(Decision {
+                attempt,
+                is_granted: Ok(false),
+                is_by_waiter: false,
+                timeout,
+            });
+        };
+        let first = name.turn_or_answer(timeout).now_or_never().unwrap();
+        let attempt = name.begin_attempt();
+        let mut second = pin!(name.turn_or_answer(timeout));
+        let mut third = pin!(name.turn_or_answer(timeout));
+        assert!((&mut second).now_or_never().is_none() && (&mut third).now_or_never().is_none());
+
+        refuse(attempt);
+        drop(first);
+        let second = second.now_or_never().unwrap();
+        assert!(matches!(second, Turn::Taken(_)));
+        assert!((&mut third).now_or_never().is_none());
+        refuse(name.begin_attempt());
+        assert!(matches!(third.now_or_never(), Some(Turn::Answered(Ok(())))));
+    }
+}

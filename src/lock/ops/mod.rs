@@ -1,0 +1,120 @@
+//! Carries out a request, from its checks to a typed outcome. Nothing here knows of RESP.
+
+mod acquire;
+mod caller;
+mod extend;
+mod heal;
+mod inspect;
+mod lock;
+mod release;
+mod renew;
+mod request;
+mod scan;
+mod wait;
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use super::master_set::MasterSet;
+use super::names::NoQuorum;
+use super::rules::Lease;
+use super::wire::Ending;
+use crate::metrics::Outcomes;
+use crate::resp::encode::quoted;
+
+pub use acquire::Grant;
+pub use caller::{Caller, CallerState};
+pub use inspect::Holding;
+pub use lock::UndeliveredGrant;
+pub use release::stop_prolonging;
+pub use request::{Action, LockRequest, MAX_NAME_BYTES, Request, ScanRequest};
+
+pub enum Outcome {
+    Granted {
+        held: UndeliveredGrant,
+        waited: Duration,
+    },
+    Busy,
+    /// By UNLOCK or LOCKBREAK.
+    Ended {
+        was_held: bool,
+    },
+    /// `None` when it is not held with that token.
+    Extended(Option<Lease>),
+    /// `None` when it is free.
+    Info(Option<Holding>),
+    Listed {
+        cursor: u64,
+        names: Vec<Vec<u8>>,
+    },
+}
+
+pub enum Failure {
+    NoQuorum(NoQuorum),
+    /// The request breaks a rule or a limit, which the text names.
+    Refused(String),
+}
+
+impl From<NoQuorum> for Failure {
+    fn from(cause: NoQuorum) -> Self {
+        Self::NoQuorum(cause)
+    }
+}
+
+pub async fn run(
+    masters: &MasterSet,
+    Request { name, action }: Request,
+    caller: Rc<CallerState>,
+) -> Result<Outcome, Failure> {
+    let (key, group) = masters.locate(&name);
+    if key.is_reserved() {
+        let fault = "a lock's key may not start with 'redlock-proxy:'; use another name";
+        return Err(Failure::Refused(fault.to_owned()));
+    }
+    let metrics = &masters.context.metrics.locks;
+    // The rare commands are boxed, to keep the common ones' futures small.
+    Ok(match action {
+        Action::Lock(request) => lock::lock(group, key, &request, caller).await?,
+        Action::Unlock(token) => {
+            let was_held = match token {
+                Some(token) => release::release(group, &key, token, Ending::Released).await,
+                None => Ok(false),
+            };
+            let was_held = counted(&metrics.unlock, was_held, |was_held| *was_held)?;
+            Outcome::Ended { was_held }
+        }
+        Action::Extend(token, extension) => {
+            let lease = match token {
+                Some(token) => extend::extend(group, &key, token, extension).await.lease,
+                None => Ok(None),
+            };
+            Outcome::Extended(counted(&metrics.extend, lease, Option::is_some)?)
+        }
+        Action::Info => Outcome::Info(Box::pin(inspect::inspect(group, &key)).await?),
+        Action::Break => {
+            let was_held = Box::pin(inspect::break_lock(group, &key)).await?;
+            if was_held {
+                metrics.breaks.increment();
+                tracing::warn!("lock {} was broken by LOCKBREAK", quoted(&name));
+            }
+            Outcome::Ended { was_held }
+        }
+        Action::Scan(request) => {
+            let (cursor, names) = Box::pin(scan::scan(masters, &request)).await?;
+            Outcome::Listed { cursor, names }
+        }
+    })
+}
+
+fn counted<T>(
+    outcomes: &Outcomes,
+    result: Result<T, NoQuorum>,
+    is_won: fn(&T) -> bool,
+) -> Result<T, NoQuorum> {
+    match result.as_ref().map(is_won) {
+        Ok(true) => outcomes.won.increment(),
+        Ok(false) => outcomes.refused.increment(),
+        Err(_) => outcomes.no_quorum.increment(),
+    }
+    result
+}

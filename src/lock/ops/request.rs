@@ -1,0 +1,41 @@
+//! What a client can ask of the lock service.
+
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use crate::lock::wire::{Extension, Token};
+
+pub const MAX_NAME_BYTES: usize = 1024;
+
+#[derive(Debug)]
+pub struct Request {
+    pub name: Box<[u8]>,
+    pub action: Action,
+}
+
+/// A token of `None` is one that no proxy can have given out.
+#[derive(Debug)]
+pub enum Action {
+    Lock(LockRequest),
+    Unlock(Option<Token>),
+    Extend(Option<Token>, Extension),
+    Info,
+    Break,
+    Scan(ScanRequest),
+}
+
+#[derive(Debug)]
+pub struct LockRequest {
+    pub ttl: Duration,
+    pub wait: Duration,
+    pub keepalive: Option<Duration>,
+    pub owner: Rc<[u8]>,
+    pub received: Instant,
+}
+
+#[derive(Debug)]
+pub struct ScanRequest {
+    pub cursor: u64,
+    pub pattern: Vec<u8>,
+    pub page_size: usize,
+}

@@ -1,0 +1,109 @@
+//! Turns the masters' answers into a verdict, as soon as it is certain.
+//!
+//! Each function takes one answer per configured master, and gives `None` while it must wait.
+
+use std::time::Duration;
+
+use super::{Ballot, Quorum, is_quorum};
+use crate::lock::wire::Answer;
+
+fn ballot(answers: &[Answer], is_for: impl Fn(&Answer) -> bool) -> Ballot {
+    let vote = |answer: &Answer| (!answer.is_pending()).then(|| is_for(answer));
+    Quorum::of(answers).decide(answers.iter().map(vote))
+}
+
+/// Whether the masters that voted and fail the test leave too few for a quorum.
+fn is_ruled_out(answers: &[Answer], test: impl Fn(&Answer) -> bool) -> bool {
+    !is_quorum(answers, |answer| !answer.is_vote() || test(answer))
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Acquire {
+    Won,
+    /// One holder, or the line, has a quorum.
+    Busy,
+    /// Lost, but perhaps only to others who lost too.
+    Split,
+    /// A higher fence would have won.
+    LowFence,
+    #[default]
+    NoQuorum,
+}
+
+pub fn acquire(answers: &[Answer]) -> Option<Acquire> {
+    let granted = ballot(answers, Answer::is_done);
+    if granted == Ballot::Won {
+        return Some(Acquire::Won);
+    }
+    // Trying again is quicker than waiting for a master that may be frozen.
+    if is_quorum(answers, |answer| {
+        matches!(answer, Answer::Done | Answer::LowFence { .. })
+    }) {
+        return Some(Acquire::LowFence);
+    }
+    match (ballot(answers, Answer::is_vote), granted) {
+        (Ballot::Lost, _) => Some(Acquire::NoQuorum),
+        (Ballot::Pending, _) | (_, Ballot::Pending) => None,
+        _ if has_one_obstacle(answers) => Some(Acquire::Busy),
+        _ => Some(Acquire::Split),
+    }
+}
+
+fn has_one_obstacle(answers: &[Answer]) -> bool {
+    answers.iter().map(Answer::holder).any(|holder| {
+        is_quorum(answers, |answer| {
+            *answer == Answer::Queued || holder.is_some() && answer.holder() == holder
+        })
+    })
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Release {
+    Released,
+    NotHeld,
+    #[default]
+    NoQuorum,
+}
+
+pub fn release(answers: &[Answer]) -> Option<Release> {
+    if is_quorum(answers, Answer::is_done) {
+        return Some(Release::Released);
+    }
+    if is_ruled_out(answers, Answer::is_done) {
+        return Some(Release::NotHeld);
+    }
+    // Those who denied are too few to be a quorum alone, so one of any quorum has deleted.
+    complete(answers).map(|()| match is_quorum(answers, Answer::is_vote) {
+        true => Release::Released,
+        false => Release::NoQuorum,
+    })
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Extend {
+    /// A quorum of keys had at least this long to live.
+    Won(Duration),
+    NotHeld,
+    #[default]
+    NoQuorum,
+}
+
+pub fn extend(answers: &[Answer]) -> Option<Extend> {
+    if let Some(ttl) = Quorum::of(answers).reaches(answers.iter().filter_map(Answer::extended_to)) {
+        return Some(Extend::Won(ttl));
+    }
+    let is_extended = |answer: &Answer| answer.extended_to().is_some();
+    if is_ruled_out(answers, is_extended) {
+        return Some(Extend::NotHeld);
+    }
+    let may_win = ballot(answers, is_extended) == Ballot::Pending;
+    let may_be_ruled_out = !is_quorum(answers, |answer| {
+        is_extended(answer) || !answer.is_vote() && !answer.is_pending()
+    });
+    (!may_win && !may_be_ruled_out).then_some(Extend::NoQuorum)
+}
+
+/// For operations that want to hear from everyone.
+pub fn complete(answers: &[Answer]) -> Option<()> {
+    (!answers.iter().any(Answer::is_pending)).then_some(())
+}

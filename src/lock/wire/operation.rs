@@ -1,0 +1,221 @@
+//! The operations of `batch.lua` and `operations.lua`.
+
+use std::time::Duration;
+
+use super::answer::Ending;
+use super::millis;
+use super::token::{Key, Token};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extension {
+    By(Duration),
+    To(Duration),
+}
+
+/// A place in line, held for the first of a worker's waiters.
+#[derive(Debug, Clone, Copy)]
+pub struct Ticket {
+    pub arrival_us: u64,
+    pub waiters: usize,
+    pub lease: Duration,
+}
+
+/// In the order in which a run lists them.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Release,
+    Acquire { fence: u64 },
+    Tombstone,
+    Other,
+}
+
+/// Packed once, for all the masters that it goes to.
+#[derive(Debug)]
+pub struct Operation {
+    pub class: Class,
+    pub bucket: u32,
+    packed: Packer,
+    /// A release's key is listed apart from the rest of it, and ends here.
+    split: usize,
+}
+
+impl Operation {
+    pub fn acquire(
+        key: &Key,
+        token: Token,
+        owner: &[u8],
+        ttl: Duration,
+        ticket: Option<Ticket>,
+    ) -> Self {
+        let fence = token.fence();
+        let Some(ticket) = ticket else {
+            let mut acquire = Self::on_bucket(Class::Acquire { fence }, key);
+            let packed = &mut acquire.packed;
+            packed.hold(token, owner).fence(fence).digits(millis(ttl));
+            return acquire;
+        };
+        let args = [
+            Arg::Hold(token, owner),
+            Arg::Fence(fence),
+            Arg::Millis(ttl),
+            Arg::Digits(ticket.arrival_us),
+            Arg::Digits(ticket.waiters as u64),
+            Arg::Millis(ticket.lease),
+        ];
+        Self::named("acquire_in_line", key, &args)
+    }
+
+    /// A master that finds no key raises its mark to `fence`.
+    pub fn release(key: &Key, token: Token, fence: u64) -> Self {
+        let mut release = Self::on_key(Class::Release, key);
+        release.split = release.packed.0.len();
+        let (packed, bucket) = (&mut release.packed, release.bucket.into());
+        packed.text(token.text()).number(bucket).number(fence);
+        release
+    }
+
+    /// A tombstone that `lasts` no time lasts a little longer than the key does.
+    pub fn write_tombstone(key: &Key, token: Token, ending: Ending, lasts: Duration) -> Self {
+        let how: &[u8] = match ending {
+            Ending::Released => b"released",
+            Ending::Broken => b"broken",
+        };
+        let args = [Arg::Token(token), Arg::Text(how), Arg::Millis(lasts)];
+        Self {
+            class: Class::Tombstone,
+            ..Self::named("write_tombstone", key, &args)
+        }
+    }
+
+    pub fn delete_foreign(key: &Key) -> Self {
+        Self::named("delete_foreign", key, &[])
+    }
+
+    pub fn extend(key: &Key, token: Token, extension: Extension, max_ttl: Duration) -> Self {
+        let (more, at_least) = match extension {
+            Extension::By(time) => (time, Duration::ZERO),
+            Extension::To(time) => (Duration::ZERO, time),
+        };
+        let [more, at_least, at_most] = [more, at_least, max_ttl].map(Arg::Millis);
+        Self::named("extend", key, &[Arg::Token(token), more, at_least, at_most])
+    }
+
+    pub fn heal(key: &Key, token: Token, owner: &[u8], ttl: Duration, mark: u64) -> Self {
+        let args = [
+            Arg::Hold(token, owner),
+            Arg::Fence(token.fence()),
+            Arg::Millis(ttl),
+            Arg::Fence(mark),
+        ];
+        Self::named("heal", key, &args)
+    }
+
+    pub fn leave_line(key: &Key) -> Self {
+        Self::named("leave_line", key, &[])
+    }
+
+    pub fn inspect(key: &Key) -> Self {
+        Self::named("inspect", key, &[])
+    }
+
+    pub fn list(cursor: u64, pattern: &[u8], page_size: usize) -> Self {
+        let page_size = Arg::Digits(page_size as u64);
+        let args = [Arg::Digits(cursor), Arg::Text(pattern), page_size];
+        Self::named("list", &Key::new(b"", b""), &args)
+    }
+
+    /// What ends a lock goes to every master, whatever its standing, and is safe to send twice.
+    pub fn ends_a_lock(&self) -> bool {
+        matches!(self.class, Class::Release | Class::Tombstone)
+    }
+
+    /// What goes in the run's list of keys, and what follows that list.
+    pub fn packed(&self) -> (&[u8], &[u8]) {
+        self.packed.0.split_at(self.split)
+    }
+
+    fn on_key(class: Class, key: &Key) -> Self {
+        let mut packed = Packer(Vec::with_capacity(key.bytes().len() + 128));
+        packed.text(key.bytes());
+        Self {
+            class,
+            bucket: key.bucket(),
+            packed,
+            split: 0,
+        }
+    }
+
+    fn on_bucket(class: Class, key: &Key) -> Self {
+        let mut operation = Self::on_key(class, key);
+        operation.packed.digits(operation.bucket.into());
+        operation
+    }
+
+    /// A call of the function of that name in `operations.lua`.
+    fn named(name: &str, key: &Key, args: &[Arg<'_>]) -> Self {
+        let mut operation = Self::on_bucket(Class::Other, key);
+        let packed = operation.packed.text(name).number(args.len() as u64);
+        for arg in args {
+            match *arg {
+                Arg::Text(text) => packed.text(text),
+                Arg::Digits(number) => packed.digits(number),
+                Arg::Millis(time) => packed.number(millis(time)),
+                Arg::Fence(fence) => packed.fence(fence),
+                Arg::Token(token) => packed.text(token.text()),
+                Arg::Hold(token, owner) => packed.hold(token, owner),
+            };
+        }
+        operation
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Arg<'a> {
+    Text(&'a [u8]),
+    Digits(u64),
+    Millis(Duration),
+    Fence(u64),
+    Token(Token),
+    /// The value of a lock's key.
+    Hold(Token, &'a [u8]),
+}
+
+/// Writes MessagePack values. Writing to memory cannot fail.
+#[derive(Debug, Default)]
+pub struct Packer(pub Vec<u8>);
+
+impl Packer {
+    /// As a string, since Redis's decoder is older than the binary type.
+    pub fn text(&mut self, text: impl AsRef<[u8]>) -> &mut Self {
+        self.pieces(&[text.as_ref()])
+    }
+
+    pub fn number(&mut self, number: u64) -> &mut Self {
+        let _ = rmp::encode::write_uint(&mut self.0, number);
+        self
+    }
+
+    /// For a number that the script only passes on to a command.
+    fn digits(&mut self, number: u64) -> &mut Self {
+        self.text(itoa::Buffer::new().format(number))
+    }
+
+    fn fence(&mut self, fence: u64) -> &mut Self {
+        let mut digits = itoa::Buffer::new();
+        let digits = digits.format(fence).as_bytes();
+        self.pieces(&[[b'0'; 16].get(digits.len()..).unwrap_or_default(), digits])
+    }
+
+    fn hold(&mut self, token: Token, owner: &[u8]) -> &mut Self {
+        self.pieces(&[&token.value_head(), owner])
+    }
+
+    fn pieces(&mut self, pieces: &[&[u8]]) -> &mut Self {
+        let length: usize = pieces.iter().map(|piece| piece.len()).sum();
+        let _ = rmp::encode::write_str_len(&mut self.0, length as u32);
+        pieces
+            .iter()
+            .for_each(|piece| self.0.extend_from_slice(piece));
+        self
+    }
+}

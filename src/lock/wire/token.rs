@@ -1,0 +1,122 @@
+//! A lock's key and token, as they are stored on the masters.
+
+use std::fmt;
+use std::hash::{BuildHasher, Hash};
+use std::rc::Rc;
+
+/// The proxy's own keys start with this, so no lock's may.
+pub const RESERVED_PREFIX: &[u8] = b"redlock-proxy:";
+/// Part of the stored layout: every proxy must put a key in the same bucket.
+pub const BUCKETS: u32 = 4096;
+const TOKEN_BYTES: usize = 40;
+const OWNER_SEPARATOR: u8 = b'|';
+const KEEPALIVE_FLAG: u8 = 1;
+
+/// `<prefix><name>`.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Key(Rc<[u8]>);
+
+impl Key {
+    pub fn new(prefix: &[u8], name: &[u8]) -> Self {
+        Self(prefix.iter().chain(name).copied().collect())
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.0
+    }
+
+    pub fn is_reserved(&self) -> bool {
+        self.0.starts_with(RESERVED_PREFIX)
+    }
+
+    /// Which of a master's marks covers this lock.
+    pub fn bucket(&self) -> u32 {
+        crc32fast::hash(&self.0) % BUCKETS
+    }
+}
+
+/// A quick hash for use inside this process, where a collision costs only time.
+pub fn quick_hash(value: impl Hash) -> u64 {
+    rustc_hash::FxBuildHasher.hash_one(value)
+}
+
+/// In hex: a byte of flags, the fence in seven bytes, and twelve random ones.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Token([u8; TOKEN_BYTES / 2]);
+
+impl Token {
+    pub fn new(fence: u64, keepalive: bool, random: [u8; 12]) -> Self {
+        let mut bytes = [0; TOKEN_BYTES / 2];
+        bytes[..8].copy_from_slice(&fence.to_be_bytes());
+        bytes[0] = if keepalive { KEEPALIVE_FLAG } else { 0 };
+        bytes[8..].copy_from_slice(&random);
+        Self(bytes)
+    }
+
+    /// `None` for text that no proxy could have given out.
+    pub fn parse(text: &[u8]) -> Option<Self> {
+        let mut token = Self([0; TOKEN_BYTES / 2]);
+        hex::decode_to_slice(text, &mut token.0).ok()?;
+        (!text.iter().any(u8::is_ascii_uppercase)).then_some(token)
+    }
+
+    /// Splits a lock key's value into its token and owner. `None` for a foreign value.
+    pub fn from_value(value: &[u8]) -> Option<(Self, &[u8])> {
+        let (token, rest) = value.split_at_checked(TOKEN_BYTES)?;
+        Some((Self::parse(token)?, rest.strip_prefix(&[OWNER_SEPARATOR])?))
+    }
+
+    /// A lock key's value is this, followed by the owner.
+    pub fn value_head(&self) -> [u8; TOKEN_BYTES + 1] {
+        let mut head = [OWNER_SEPARATOR; TOKEN_BYTES + 1];
+        head[..TOKEN_BYTES].copy_from_slice(&self.text());
+        head
+    }
+
+    pub fn text(&self) -> [u8; TOKEN_BYTES] {
+        let mut text = [0; TOKEN_BYTES];
+        // The lengths match, so this cannot fail.
+        let _ = hex::encode_to_slice(self.0, &mut text);
+        text
+    }
+
+    pub fn fence(&self) -> u64 {
+        self.0[1..8]
+            .iter()
+            .fold(0, |fence, byte| fence << 8 | u64::from(*byte))
+    }
+
+    pub fn is_keepalive(&self) -> bool {
+        self.0[0] & KEEPALIVE_FLAG != 0
+    }
+}
+
+impl fmt::Debug for Token {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "(token of fence {})", self.fence())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Proxies of different releases share masters, so none of these values may ever change.
+    #[test]
+    fn the_stored_layout_is_pinned() {
+        let token = Token::new(1_798_171_377_000_123, true, *b"abcdefghijkl");
+        let text = b"0106636d662bdebb6162636465666768696a6b6c";
+        assert_eq!(
+            token.text().escape_ascii().to_string(),
+            text.escape_ascii().to_string()
+        );
+        assert_eq!(
+            (token.fence(), token.is_keepalive()),
+            (1_798_171_377_000_123, true)
+        );
+        let value = [&token.value_head()[..], b"a|b"].concat();
+        assert_eq!(Token::from_value(&value), Some((token, &b"a|b"[..])));
+        assert_eq!(Token::from_value(text), None);
+        assert_eq!(Key::new(b"1234", b"56789").bucket(), 0xcbf4_3926 % 4096);
+    }
+}
