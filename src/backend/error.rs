@@ -24,7 +24,7 @@ pub enum Error {
     #[error("{0}")]
     Sentinel(String),
     #[error("The server is no longer a master of its cluster")]
-    Deposed,
+    NoLongerMaster,
     #[error("Too many requests are waiting for an answer")]
     Overloaded,
 }

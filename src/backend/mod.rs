@@ -14,6 +14,7 @@ mod sentinel;
 mod server;
 mod stream;
 mod trailer;
+mod watched;
 
 pub use backoff::Backoff;
 pub use buffers::{ReadBuffer, WriteQueue};
@@ -24,3 +25,4 @@ pub use pending::Pending;
 pub use server::Backend;
 pub use stream::Stream;
 pub use trailer::Framing;
+pub use watched::WatchedConnection;

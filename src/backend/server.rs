@@ -24,7 +24,7 @@ pub struct Backend {
     endpoint: Endpoint,
     sentinel: Option<Follower>,
     /// Only for a Cluster's node.
-    is_deposed: OnceCell<watch::Sender<bool>>,
+    is_former_master: OnceCell<watch::Sender<bool>>,
     failures: Cell<u32>,
     failed: Notify,
     watched: Cell<bool>,
@@ -56,7 +56,7 @@ impl Backend {
             role,
             endpoint,
             sentinel,
-            is_deposed: OnceCell::new(),
+            is_former_master: OnceCell::new(),
             failures: Cell::new(0),
             failed: Notify::new(),
             watched: Cell::new(false),
@@ -86,27 +86,27 @@ impl Backend {
         Ok(connection)
     }
 
-    /// Ends when Sentinel names another master than it does now, or a Cluster's node is deposed.
+    /// Ends when Sentinel names another master than it does now, or a Cluster's node is demoted.
     /// Call it before [`Self::connect`], and drop the connection when it ends.
     pub fn moved(&self) -> impl Future<Output = Error> + use<> {
         let moved = self.sentinel.as_ref().map(Follower::moved);
-        let is_deposed = self.is_deposed.get().map(watch::Sender::subscribe);
+        let is_former_master = self.is_former_master.get().map(watch::Sender::subscribe);
         async move {
             if let Some(moved) = moved {
                 return moved.await;
             }
-            if let Some(mut is_deposed) = is_deposed
-                && is_deposed.wait_for(|is_so| *is_so).await.is_ok()
+            if let Some(mut is_former_master) = is_former_master
+                && is_former_master.wait_for(|is_so| *is_so).await.is_ok()
             {
-                return Error::Deposed;
+                return Error::NoLongerMaster;
             }
             std::future::pending().await
         }
     }
 
     /// Says whether a Cluster's node has lost its place. Say that it has not before it is used.
-    pub fn set_deposed(&self, is_so: bool) {
-        self.is_deposed
+    pub fn set_former_master(&self, is_so: bool) {
+        self.is_former_master
             .get_or_init(watch::Sender::default)
             .send_replace(is_so);
     }
@@ -163,7 +163,7 @@ impl Backend {
         self.failures.set(self.failures.get().saturating_add(1));
         self.failed.notify_waiters();
         // Servers close idle connections too, so a close alone says nothing. Nor does a failover.
-        if !matches!(error, Error::Closed | Error::Deposed) {
+        if !matches!(error, Error::Closed | Error::NoLongerMaster) {
             self.is_down(error);
         }
     }

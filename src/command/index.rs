@@ -2,7 +2,7 @@
 
 use super::Spec;
 use super::table::TABLE;
-use super::{Catalog, Route, Session};
+use super::{Catalog, Local, Route};
 use crate::resp::Request;
 
 /// A power of two, and several times the number of rows, so that most probes hit at once.
@@ -21,7 +21,7 @@ pub fn lookup(request: &Request) -> Option<&'static Spec> {
     }
     let command = probe(hash(0, name), |row| is_word(name, row))?;
     match command.route {
-        Route::Container | Route::Session(Session::Command(Catalog::All)) => {
+        Route::Container | Route::Local(Local::Command(Catalog::All)) => {
             let found = request.arg(1).and_then(|word| subcommand(command, word));
             found.or(Some(command))
         }

@@ -14,7 +14,7 @@ pub use index::{lookup, named};
 pub use keys::KeyIndexes;
 pub use learned::Learned;
 pub use manual::{MANUAL, Page};
-pub use route::{Catalog, Client, Merge, Route, Session, Split, Subscription, Topic, Transaction};
+pub use route::{Catalog, Client, Local, Merge, Route, Split, Subscription, Topic, Transaction};
 
 use crate::resp::Request;
 use keys::Keys;

@@ -21,7 +21,7 @@ pub enum Route {
     Subscription(Subscription),
     Transaction(Transaction),
     /// Answered by the proxy.
-    Session(Session),
+    Local(Local),
     Lock,
     Fenced,
     /// Means nothing without a subcommand.
@@ -81,7 +81,7 @@ pub enum Transaction {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Session {
+pub enum Local {
     Auth,
     Hello,
     Select,

@@ -139,8 +139,8 @@ fn heading(spec: &Spec) -> Option<&'static str> {
         Route::SoleShard => "One-shard pools",
         Route::Publish(_) | Route::Subscription(_) => "Pub/sub",
         Route::Transaction(_) => "Transactions",
-        Route::Unsupported(_) | Route::Session(Session::Cluster) => "Not supported",
-        Route::Session(_) => "The proxy",
+        Route::Unsupported(_) | Route::Local(Local::Cluster) => "Not supported",
+        Route::Local(_) => "The proxy",
     })
 }
 

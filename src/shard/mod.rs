@@ -1,27 +1,17 @@
 //! Forwarding: finds a command's shard and carries it there.
 //!
 //! A key has a [`Place`], and the current `Layout` gives each place a `Node`. Fixed shards,
-//! ejection and Redis Cluster differ only in how the layout is made. Each client has a [`Lane`].
-//! Plain commands travel along it as pipelined [`Job`]s. All that takes several steps is a future,
+//! ejection and Redis Cluster differ only in how the layout is made. Each client has a [`Forwarder`].
+//! Plain commands go through it as pipelined [`Job`]s. All that takes several steps is a future,
 //! which its caller runs while nothing else of that client's is in flight.
 
-mod blocking;
+mod all_shards;
 mod cluster;
-mod cursor;
-mod eject;
-mod fan_out;
+mod dedicated;
 mod fenced;
-mod gather;
-mod inquiry;
-mod job;
-mod lane;
-mod layout;
 pub mod merge;
-mod node;
-mod pinned;
-mod split;
-mod subscriber;
-mod transaction;
+mod pipeline;
+mod routing;
 
 use std::cell::RefCell;
 use std::rc::Rc;
@@ -34,17 +24,14 @@ use crate::backend::{Backend, Dialect, Failure, Outcome};
 use crate::config::{self, Endpoint, Source};
 use crate::metrics::PoolMetrics;
 use crate::resp::encode;
-pub use blocking::Blocked;
+use all_shards::ShardFacts;
 use cluster::Cluster;
 pub use cluster::cluster_masters;
+pub use dedicated::{Blocked, QueuedCommands, Subscriber, Watch};
 pub use fenced::Fenced;
-use inquiry::Knowledge;
-pub use job::Job;
-pub use lane::Lane;
-use layout::Layout;
-use node::{Node, Track};
-pub use subscriber::Subscriber;
-pub use transaction::{Batch, Watch};
+pub use pipeline::Job;
+pub use routing::Forwarder;
+use routing::{Layout, LinkKey, Node, eject};
 
 /// A shard's index, or a Cluster slot. Keys can be used together when they share a place.
 type Place = usize;
@@ -96,7 +83,7 @@ pub struct Shards {
     metrics: Arc<PoolMetrics>,
     layout: RefCell<Rc<Layout>>,
     cluster: Option<Cluster>,
-    knowledge: Knowledge,
+    facts: ShardFacts,
     tasks: RefCell<Vec<AbortHandle>>,
 }
 
@@ -111,7 +98,7 @@ impl Shards {
             metrics,
             layout: RefCell::new(Rc::new(Layout::of_slots(Vec::new(), &[]))),
             cluster,
-            knowledge: Knowledge::default(),
+            facts: ShardFacts::default(),
             tasks: RefCell::default(),
         });
         if shards.cluster.is_some() {
@@ -168,7 +155,7 @@ impl Shards {
                 ..Dialect::default()
             };
             for number in 0..self.settings.server_connections {
-                node.link(Track { dialect, number }).preconnect();
+                node.link(LinkKey { dialect, number }).preconnect();
             }
         }
         node

@@ -12,25 +12,25 @@ use crate::backend::{Backend, Connection, Dialect, Error};
 use crate::config::Endpoint;
 use crate::resp::Value;
 use crate::shard::Shards;
-use crate::shard::layout::Layout;
+use crate::shard::routing::Layout;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// However many redirections there are.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(20);
 /// For one node's answer, before the next node is asked.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 /// For a former master's last answers: one that is alive redirects what it was sent.
-const FAREWELL: Duration = Duration::from_secs(2);
+const FORMER_MASTER_GRACE: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 struct Discovery {
     /// The node that answered last time.
-    informant: Option<(Endpoint, Connection)>,
+    last_asked: Option<(Endpoint, Connection)>,
     /// Masters and replicas, so that the Cluster is found even when every seed is gone.
     members: BTreeSet<HostPort>,
     /// How many members to pass over, after some that saw the Cluster as failed.
     passed_over: usize,
-    last_complaint: Option<String>,
+    last_problem: Option<String>,
 }
 
 pub async fn discover(weak: Weak<Shards>) {
@@ -40,44 +40,44 @@ pub async fn discover(weak: Weak<Shards>) {
             return;
         };
         discovery.look(&shards, cluster).await;
-        cluster.looked.send_replace(());
-        let doubted = Rc::clone(&cluster.doubted);
+        cluster.refreshed.send_replace(());
+        let refresh_wanted = Rc::clone(&cluster.refresh_wanted);
         drop(shards);
         sleep(SHORTEST_INTERVAL).await;
-        let _ = timeout(INTERVAL, doubted.notified()).await;
+        let _ = timeout(INTERVAL, refresh_wanted.notified()).await;
     }
 }
 
 impl Discovery {
     async fn look(&mut self, shards: &Shards, cluster: &Cluster) {
-        let mut complaints = Vec::new();
+        let mut problems = Vec::new();
         for endpoint in self.candidates(cluster) {
-            match patiently(self.ask(&endpoint)).await {
+            match in_time(self.ask(&endpoint)).await {
                 Ok(ranges) => {
-                    self.last_complaint = None;
+                    self.last_problem = None;
                     return self.adopt(shards, cluster, &ranges);
                 }
-                Err(error) => complaints.push(format!("{}: {error}", endpoint.address)),
+                Err(error) => problems.push(format!("{}: {error}", endpoint.address)),
             }
         }
-        let complaint = complaints.join("; ");
-        if self.last_complaint.as_ref() != Some(&complaint) {
+        let problem = problems.join("; ");
+        if self.last_problem.as_ref() != Some(&problem) {
             tracing::warn!(
-                "pool {} cannot read its cluster's slots: {complaint}",
+                "pool {} cannot read its cluster's slots: {problem}",
                 shards.metrics.name
             );
         }
-        self.last_complaint = Some(complaint);
+        self.last_problem = Some(problem);
     }
 
     /// Whom to ask, best first.
     fn candidates(&self, cluster: &Cluster) -> Vec<Endpoint> {
         let best = cluster
-            .best_informed
+            .ask_first
             .take()
             .and_then(|at| cluster.endpoint(&at));
         let last = self
-            .informant
+            .last_asked
             .as_ref()
             .map(|(endpoint, _)| endpoint.clone());
         let mut members: Vec<_> = self
@@ -109,7 +109,7 @@ impl Discovery {
     }
 
     async fn ask(&mut self, endpoint: &Endpoint) -> Result<Vec<Range>, Error> {
-        let mut connection = match self.informant.take() {
+        let mut connection = match self.last_asked.take() {
             Some((known, connection)) if known == *endpoint => connection,
             _ => Connection::open(endpoint, Dialect::default()).await?,
         };
@@ -119,7 +119,7 @@ impl Discovery {
         if matches!(state, Value::BulkString(text) if text.starts_with(b"cluster_state:fail")) {
             self.passed_over += 1;
         } else {
-            self.informant = Some((endpoint.clone(), connection));
+            self.last_asked = Some((endpoint.clone(), connection));
         }
         Ok(ranges)
     }
@@ -150,7 +150,7 @@ impl Discovery {
                 .retain(|at, _| masters.contains(&at));
             for node in &old.serving {
                 if !new.serving.iter().any(|kept| Rc::ptr_eq(kept, node)) {
-                    tokio::task::spawn_local(depose(Rc::clone(&node.backend)));
+                    tokio::task::spawn_local(retire_master(Rc::clone(&node.backend)));
                 }
             }
         }
@@ -159,28 +159,28 @@ impl Discovery {
 }
 
 /// Fails what still waits for a former master, which may be frozen for good.
-async fn depose(backend: Rc<Backend>) {
-    sleep(FAREWELL).await;
-    backend.set_deposed(true);
+async fn retire_master(backend: Rc<Backend>) {
+    sleep(FORMER_MASTER_GRACE).await;
+    backend.set_former_master(true);
 }
 
 /// Each master's name and endpoint, or why no seed could tell.
 pub async fn cluster_masters(seeds: &[Endpoint]) -> Result<Vec<(String, Endpoint)>, String> {
-    let (cluster, mut complaints) = (Cluster::new(seeds), Vec::new());
+    let (cluster, mut problems) = (Cluster::new(seeds), Vec::new());
     for seed in seeds {
-        match patiently(Discovery::default().ask(seed)).await {
+        match in_time(Discovery::default().ask(seed)).await {
             Ok(ranges) => {
                 let named = |at: &HostPort| Some((at.to_string(), cluster.endpoint(at)?));
                 return Ok(masters(&ranges).into_iter().filter_map(named).collect());
             }
-            Err(error) => complaints.push(format!("{}: {error}", seed.address)),
+            Err(error) => problems.push(format!("{}: {error}", seed.address)),
         }
     }
-    Err(complaints.join("; "))
+    Err(problems.join("; "))
 }
 
-async fn patiently<T>(question: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
-    timeout(PATIENCE, question)
+async fn in_time<T>(question: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    timeout(ANSWER_TIMEOUT, question)
         .await
         .unwrap_or(Err(Error::TimedOut))
 }

@@ -1,9 +1,9 @@
-//! Redis Cluster as a way to make layouts: `discovery` reads the slots, `chase` follows one
-//! command's redirections, and `courier` keeps a client's pipelined commands in order meanwhile.
+//! Redis Cluster as a way to make layouts: `discovery` reads the slots, `redirects` follows one
+//! command's redirections, and `sequencer` keeps a client's pipelined commands in order meanwhile.
 
-mod chase;
-mod courier;
 mod discovery;
+mod redirects;
+mod sequencer;
 mod slots;
 
 use std::cell::RefCell;
@@ -12,12 +12,12 @@ use std::rc::Rc;
 
 use tokio::sync::{Notify, watch};
 
-use super::Shards;
-use super::node::Node;
 use crate::config::{Address, Endpoint};
-pub use chase::Chase;
-pub use courier::Courier;
+use crate::shard::Shards;
+use crate::shard::routing::Node;
 pub use discovery::{cluster_masters, discover};
+pub use redirects::Redirects;
+pub use sequencer::SlotSequencer;
 use slots::HostPort;
 pub use slots::{SLOTS, is_redirection, slot_of, tag_of};
 
@@ -26,10 +26,10 @@ pub struct Cluster {
     /// The masters, and the nodes that commands have been redirected to since they were read.
     nodes: RefCell<HashMap<HostPort, Rc<Node>>>,
     /// The node that last gained a slot: it knows so before the others do.
-    best_informed: RefCell<Option<HostPort>>,
-    doubted: Rc<Notify>,
+    ask_first: RefCell<Option<HostPort>>,
+    refresh_wanted: Rc<Notify>,
     /// Signals the end of each attempt to read the slots.
-    looked: watch::Sender<()>,
+    refreshed: watch::Sender<()>,
 }
 
 impl Cluster {
@@ -37,9 +37,9 @@ impl Cluster {
         Self {
             seeds: seeds.to_vec(),
             nodes: RefCell::default(),
-            best_informed: RefCell::default(),
-            doubted: Rc::default(),
-            looked: watch::Sender::new(()),
+            ask_first: RefCell::default(),
+            refresh_wanted: Rc::default(),
+            refreshed: watch::Sender::new(()),
         }
     }
 
@@ -58,7 +58,7 @@ impl Cluster {
         let mut nodes = self.nodes.borrow_mut();
         let node = nodes.entry(at.clone()).or_insert_with(|| {
             let node = shards.node(&at.to_string(), &endpoint);
-            node.backend.set_deposed(false);
+            node.backend.set_former_master(false);
             node
         });
         Some(Rc::clone(node))
@@ -80,17 +80,17 @@ impl Shards {
     }
 
     /// Has a Cluster's slots read again soon.
-    pub(super) fn doubt_layout(&self) {
+    pub(super) fn request_layout_refresh(&self) {
         if let Some(cluster) = &self.cluster {
-            cluster.doubted.notify_one();
+            cluster.refresh_wanted.notify_one();
         }
     }
 
     pub(super) async fn refresh_layout(&self) {
         if let Some(cluster) = &self.cluster {
-            let mut looked = cluster.looked.subscribe();
-            self.doubt_layout();
-            let _ = looked.changed().await;
+            let mut refreshed = cluster.refreshed.subscribe();
+            self.request_layout_refresh();
+            let _ = refreshed.changed().await;
         }
     }
 }

@@ -42,9 +42,9 @@ pub struct HostPort {
 
 impl HostPort {
     /// A node that gives no host means the one that it was reached at.
-    fn new(host: &str, port: u16, speaker: &str) -> Self {
+    fn new(host: &str, port: u16, replying_host: &str) -> Self {
         let host = if matches!(host, "" | "?") {
-            speaker
+            replying_host
         } else {
             host
         };
@@ -82,9 +82,9 @@ pub enum Redirection {
 }
 
 impl Redirection {
-    /// `speaker` is the host of the node that gave the reply.
+    /// `replying_host` is the host of the node that gave the reply.
     #[inline]
-    pub fn parse(reply: &[u8], speaker: &str) -> Option<Self> {
+    pub fn parse(reply: &[u8], replying_host: &str) -> Option<Self> {
         let text = str::from_utf8(error_text(reply)?).ok()?;
         if text == TRY_AGAIN {
             return Some(Self::TryAgain);
@@ -94,7 +94,7 @@ impl Redirection {
         let (host, port) = address.rsplit_once(':')?;
         let (slot, target) = (
             slot.parse().ok()?,
-            HostPort::new(host, port.parse().ok()?, speaker),
+            HostPort::new(host, port.parse().ok()?, replying_host),
         );
         match kind {
             "MOVED" => Some(Self::Moved(slot, target)),
@@ -117,14 +117,14 @@ pub struct Range {
     pub replicas: Vec<HostPort>,
 }
 
-pub fn ranges(reply: &Value, speaker: &str) -> Option<Vec<Range>> {
+pub fn ranges(reply: &Value, replying_host: &str) -> Option<Vec<Range>> {
     members(reply)?
         .iter()
-        .map(|member| range(member, speaker))
+        .map(|member| range(member, replying_host))
         .collect()
 }
 
-fn range(value: &Value, speaker: &str) -> Option<Range> {
+fn range(value: &Value, replying_host: &str) -> Option<Range> {
     let [
         Value::Integer(first),
         Value::Integer(last),
@@ -136,15 +136,15 @@ fn range(value: &Value, speaker: &str) -> Option<Range> {
     };
     Some(Range {
         slots: Place::try_from(*first).ok()?..=Place::try_from(*last).ok()?,
-        master: node(master, speaker)?,
+        master: node(master, replying_host)?,
         replicas: replicas
             .iter()
-            .filter_map(|replica| node(replica, speaker))
+            .filter_map(|replica| node(replica, replying_host))
             .collect(),
     })
 }
 
-fn node(value: &Value, speaker: &str) -> Option<HostPort> {
+fn node(value: &Value, replying_host: &str) -> Option<HostPort> {
     let [host, Value::Integer(port), ..] = members(value)? else {
         return None;
     };
@@ -152,7 +152,11 @@ fn node(value: &Value, speaker: &str) -> Option<HostPort> {
         Value::BulkString(host) => str::from_utf8(host).ok()?,
         _ => "",
     };
-    Some(HostPort::new(host, u16::try_from(*port).ok()?, speaker))
+    Some(HostPort::new(
+        host,
+        u16::try_from(*port).ok()?,
+        replying_host,
+    ))
 }
 
 fn members(value: &Value) -> Option<&[Value]> {

@@ -14,18 +14,18 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::cluster::Chase;
-use super::lane::Care;
-use super::layout::Layout;
-use super::merge::is_error;
-use super::node::Node;
-use super::pinned::Pinned;
-use super::{Answer, Lane, Place, Refusal, Stop};
 use crate::backend::{Framing, Outcome, Recipient, ReplyTo};
 use crate::command::{Route, Spec};
 use crate::config::CrossShard;
 use crate::metrics::PoolMetrics;
 use crate::resp::{Request, encode, parse_integer};
+use crate::shard::cluster::Redirects;
+use crate::shard::dedicated::Dedicated;
+use crate::shard::merge::is_error;
+use crate::shard::routing::Layout;
+use crate::shard::routing::Node;
+use crate::shard::routing::SendOptions;
+use crate::shard::{Answer, Forwarder, Place, Refusal, Stop};
 
 /// A stored format: a new layout needs a new name, and must go on honouring this one.
 const MARKS: &str = "fences:v1";
@@ -101,28 +101,28 @@ impl Fenced {
         })
     }
 
-    /// If so, it is a [`super::Job`]. If not, it needs [`Self::transact`].
+    /// If so, it is a [`crate::shard::Job`]. If not, it needs [`Self::transact`].
     pub fn is_scripted(&self) -> bool {
         self.spec.survives_lua && self.command.count() <= MAX_SCRIPTED_ARGS
     }
 
-    pub(super) fn send(&self, lane: &Lane, reply_to: ReplyTo) {
-        let layout = lane.shards.layout();
+    pub(super) fn send(&self, forwarder: &Forwarder, reply_to: ReplyTo) {
+        let layout = forwarder.shards.layout();
         let place = match self.place(&layout) {
             Ok(place) => place,
             Err(refusal) => return reply_to.deliver(Ok(refusal)),
         };
         let script = self.script(&layout, place, self.command.args(0));
-        let metrics = Arc::clone(&lane.shards.metrics);
+        let metrics = Arc::clone(&forwarder.shards.metrics);
         let recipient = Rc::new(ScriptReply {
             metrics,
             client: reply_to.recipient,
         });
-        lane.send(
+        forwarder.send(
             &layout,
             place,
             &script,
-            Care::trusted(true),
+            SendOptions::trusted(true),
             ReplyTo {
                 recipient,
                 tag: reply_to.tag,
@@ -130,18 +130,18 @@ impl Fenced {
         );
     }
 
-    pub async fn transact(&self, lane: &Lane) -> Answer {
-        let layout = lane.shards.layout();
+    pub async fn transact(&self, forwarder: &Forwarder) -> Answer {
+        let layout = forwarder.shards.layout();
         let place = self.place(&layout)?;
         let opening = self.opening(&layout, place);
-        let mut chase = Chase::new(&lane.shards, place)?;
+        let mut redirects = Redirects::new(&forwarder.shards, place)?;
         let mut trips = 0;
         while trips < MAX_TRIPS {
-            match self.attempt(lane, &chase.node, &opening).await {
+            match self.attempt(forwarder, &redirects.node, &opening).await {
                 Ok(Some(reply)) => return Ok(reply),
                 Ok(None) => trips += 1,
-                Err(Stop::Refused(reply)) if chase.follows(&reply).await? => {}
-                Err(Stop::Refused(reply)) => return Ok(counted(&lane.shards.metrics, reply)),
+                Err(Stop::Refused(reply)) if redirects.follows(&reply).await? => {}
+                Err(Stop::Refused(reply)) => return Ok(counted(&forwarder.shards.metrics, reply)),
                 Err(failed) => return Err(failed),
             }
         }
@@ -153,19 +153,19 @@ impl Fenced {
     /// The command's reply, or `None` if the tripwire stopped it.
     async fn attempt(
         &self,
-        lane: &Lane,
+        forwarder: &Forwarder,
         node: &Rc<Node>,
         opening: &[Bytes],
     ) -> Result<Option<Bytes>, Stop> {
-        let mut pinned = Pinned::take(node, lane.dialect()).await?;
-        pinned.demand(opening).await?;
+        let mut dedicated = Dedicated::take(node, forwarder.dialect()).await?;
+        dedicated.demand(opening).await?;
         let closing = [self.command.frame().clone(), encode::command(&["EXEC"])];
         let framing = Framing::checked_if(self.spec.may_garble);
-        let replies = pinned.exchange(&closing, framing).await?;
+        let replies = dedicated.exchange(&closing, framing).await?;
         if let Some(error) = replies.iter().find(|reply| is_error(reply)) {
             return Err(error.clone().into());
         }
-        pinned.release();
+        dedicated.release();
         let results = replies.last().filter(|reply| reply.starts_with(b"*1\r\n"));
         Ok(results.map(|results| results.slice(4..)))
     }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bytes::{Bytes, BytesMut};
 
-use super::admission::unknown_subcommand;
+use super::permission::unknown_subcommand;
 use super::{Session, Step};
 use crate::command::{Catalog, MANUAL, Page};
 use crate::resp::{Aggregate, Protocol, Request, encode};
@@ -15,7 +15,7 @@ impl Session {
         if verb == Catalog::All && request.count() > 1 {
             return Step::Reply(unknown_subcommand("command", &request));
         }
-        let (shards, dialect) = (Rc::clone(self.lane.shards()), self.lane.dialect());
+        let (shards, dialect) = (Rc::clone(self.forwarder.shards()), self.forwarder.dialect());
         let request = request.detached();
         Step::answer(async move {
             let theirs = match shards.ask_briefly(dialect, request.frame()).await {

@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 
 use bytes::{Bytes, BytesMut};
 
-use super::admission::wrong_arity;
+use super::permission::wrong_arity;
 use super::{Session, Step};
 use crate::backend::Dialect;
 use crate::resp::{self, Aggregate, Protocol, Request, encode};
@@ -94,9 +94,9 @@ impl Session {
 
     /// A shard's clock, so that the clients of all proxies share one.
     pub(super) fn time(&self, request: Request) -> Step {
-        let (lane, request) = (Rc::clone(&self.lane), request.detached());
-        if !lane.shards().is_empty() {
-            return Step::answer(async move { lane.ask_any_shard(request.frame()).await });
+        let (forwarder, request) = (Rc::clone(&self.forwarder), request.detached());
+        if !forwarder.shards().is_empty() {
+            return Step::answer(async move { forwarder.ask_any_shard(request.frame()).await });
         }
         let now = UNIX_EPOCH.elapsed().unwrap_or_default();
         Step::Reply(encode::command(&[
@@ -107,7 +107,7 @@ impl Session {
 
     /// Never fails for want of a shard, since some clients give up on a server whose INFO does.
     pub(super) fn info(&self, request: Request) -> Step {
-        let (shards, request) = (Rc::clone(self.lane.shards()), request.detached());
+        let (shards, request) = (Rc::clone(self.forwarder.shards()), request.detached());
         let clients = self.pool.metrics.clients.get();
         let gather = async move {
             let mut answers = Vec::new();
@@ -125,7 +125,7 @@ impl Session {
     }
 
     pub(super) fn config_get(&self, request: Request) -> Step {
-        let (shards, request) = (Rc::clone(self.lane.shards()), request.detached());
+        let (shards, request) = (Rc::clone(self.forwarder.shards()), request.detached());
         let protocol = self.protocol();
         Step::answer(async move {
             let reply = match shards.is_empty() {

@@ -16,7 +16,7 @@ const DEFAULT_USER: &str = "default";
 
 /// HELLO's options.
 #[derive(Default)]
-struct Greeting<'a> {
+struct HelloOptions<'a> {
     protocol: Option<Protocol>,
     login: Option<(&'a [u8], &'a [u8])>,
     name: Option<&'a [u8]>,
@@ -60,8 +60,8 @@ impl Session {
     }
 
     pub(super) fn hello(&mut self, request: &Request) -> Result<Step, Refusal> {
-        let greeting = Greeting::parse(request)?;
-        if let Some((user, password)) = greeting.login {
+        let options = HelloOptions::parse(request)?;
+        if let Some((user, password)) = options.login {
             self.log_in(user, password)?;
         }
         if !self.is_authenticated {
@@ -71,18 +71,18 @@ impl Session {
                  select the RESP protocol version at the same time",
             ));
         }
-        if let Some(name) = greeting.name {
+        if let Some(name) = options.name {
             self.set_name(name);
         }
-        let protocol = greeting.protocol.unwrap_or(self.protocol());
+        let protocol = options.protocol.unwrap_or(self.protocol());
         let greet = move |session: &mut Self, ()| {
-            session.speak(Dialect {
+            session.set_dialect(Dialect {
                 protocol,
-                ..session.lane.dialect()
+                ..session.forwarder.dialect()
             });
-            Step::Reply(session.introduction())
+            Step::Reply(session.hello_reply())
         };
-        let shards = Rc::clone(self.lane.shards());
+        let shards = Rc::clone(self.forwarder.shards());
         Ok(if self.subscriber.is_some() {
             // No message in the new protocol may overtake this reply.
             Step::later(async {}, greet).passed_by(Passing::Nothing)
@@ -93,7 +93,7 @@ impl Session {
         })
     }
 
-    fn introduction(&self) -> Bytes {
+    fn hello_reply(&self) -> Bytes {
         let text = |text: &str| encode::bulk_reply(text.as_bytes());
         let proto = if self.protocol() == Protocol::Resp3 {
             3
@@ -102,7 +102,7 @@ impl Session {
         };
         let fields = [
             ("server", text("redis")),
-            ("version", text(&self.lane.shards().version())),
+            ("version", text(&self.forwarder.shards().version())),
             ("proto", encode::integer_reply(proto)),
             ("id", encode::integer_reply(self.id() as i64)),
             ("mode", text("standalone")),
@@ -120,7 +120,7 @@ impl Session {
 
     pub(super) fn select(&mut self, request: &Request) -> Result<Step, Refusal> {
         let db = self.database(request.arg(1).unwrap_or_default())?;
-        let shards = Rc::clone(self.lane.shards());
+        let shards = Rc::clone(self.forwarder.shards());
         let enter = move |session: &mut Self, checked: Result<(), Stop>| match checked {
             Ok(()) => {
                 session.enter_database(db);
@@ -152,9 +152,9 @@ impl Session {
 
     pub(super) fn enter_database(&mut self, db: u32) {
         let db = self.settings.data.db.unwrap_or(db);
-        self.speak(Dialect {
+        self.set_dialect(Dialect {
             db,
-            ..self.lane.dialect()
+            ..self.forwarder.dialect()
         });
     }
 
@@ -165,15 +165,15 @@ impl Session {
         self.replying = Replying::On;
         self.is_authenticated = self.settings.client_credentials.is_none();
         self.set_name(b"");
-        self.speak(Dialect {
-            db: self.lane.shards().home_db(),
+        self.set_dialect(Dialect {
+            db: self.forwarder.shards().home_db(),
             protocol: Protocol::Resp2,
         });
         Step::Reply(Bytes::from_static(b"+RESET\r\n"))
     }
 }
 
-impl<'a> Greeting<'a> {
+impl<'a> HelloOptions<'a> {
     fn parse(request: &'a Request) -> Result<Self, Refusal> {
         let mut args = request.args(1);
         let protocol = match args.next().map(parse_integer) {
@@ -187,15 +187,15 @@ impl<'a> Greeting<'a> {
                 ));
             }
         };
-        let mut greeting = Self {
+        let mut options = Self {
             protocol,
             ..Self::default()
         };
         while let Some(option) = args.next() {
             if resp::is_word(option, "auth") && args.len() >= 2 {
-                greeting.login = args.next().zip(args.next());
+                options.login = args.next().zip(args.next());
             } else if resp::is_word(option, "setname") && args.len() >= 1 {
-                greeting.name = args.next().map(check_name).transpose()?;
+                options.name = args.next().map(check_name).transpose()?;
             } else {
                 let option = encode::quoted(option);
                 return Err(encode::error(format!(
@@ -203,6 +203,6 @@ impl<'a> Greeting<'a> {
                 )));
             }
         }
-        Ok(greeting)
+        Ok(options)
     }
 }

@@ -1,10 +1,10 @@
 //! What each request means, given what the client has said so far.
 
-mod admission;
 mod catalog;
 mod clients;
 mod info;
 mod login;
+mod permission;
 mod preview;
 mod pubsub;
 mod step;
@@ -19,10 +19,10 @@ use crate::backend::Dialect;
 use crate::command::{self, Route, Spec};
 use crate::resp::{Limits, Protocol, Request, encode};
 use crate::server::pool::Pool;
-use crate::shard::{Fenced, Job, Lane, Refusal, Stop, Subscriber};
+use crate::shard::{Fenced, Forwarder, Job, Refusal, Stop, Subscriber};
 use crate::{config, lock};
-use admission::Admission;
 use clients::{Listing, Replying};
+use permission::Permission;
 pub use preview::Preview;
 pub use step::{Later, Passing, Step};
 use transaction::Transaction;
@@ -35,9 +35,9 @@ pub struct Session {
     is_authenticated: bool,
     /// The default OWNER of its locks.
     label: Rc<[u8]>,
-    lane: Rc<Lane>,
+    forwarder: Rc<Forwarder>,
     /// The next data command uses other connections than the last, and must not overtake it.
-    has_changed_lane: bool,
+    has_changed_forwarder: bool,
     transaction: Transaction,
     subscriber: Option<Box<Subscriber>>,
     replying: Replying,
@@ -55,8 +55,8 @@ impl Session {
             generation: pool.generation(),
             is_authenticated: settings.client_credentials.is_none(),
             label: peer.as_bytes().into(),
-            lane: Lane::new(shards, dialect, listing.id),
-            has_changed_lane: false,
+            forwarder: Forwarder::new(shards, dialect, listing.id),
+            has_changed_forwarder: false,
             transaction: Transaction::default(),
             subscriber: None,
             replying: Replying::On,
@@ -99,26 +99,26 @@ impl Session {
     /// A request that `may_ask` can be put off until a shard has told what is needed to route it.
     #[inline]
     fn interpret(&mut self, request: Request, may_ask: bool) -> Step {
-        match self.admit(&request, may_ask) {
-            Admission::Admitted(spec) if may_ask && self.must_await_shards(spec) => {
-                let shards = Rc::clone(self.lane.shards());
+        match self.permission(&request, may_ask) {
+            Permission::Allowed(spec) if may_ask && self.must_await_shards(spec) => {
+                let shards = Rc::clone(self.forwarder.shards());
                 Step::later(async move { shards.ready().await }, |session, ()| {
                     session.interpret(request, false)
                 })
                 .beside_locks()
                 .passed_by(Passing::Nothing)
             }
-            Admission::Admitted(spec) if self.transaction.is_open() => self.queue(spec, request),
-            Admission::Admitted(spec) => self.route(spec, request, may_ask),
-            Admission::Unknown => self.learn(request.name().to_vec(), request),
-            Admission::Refused(refusal) => self.turn_away(&request, refusal),
-            Admission::Hostile => Step::Close(Bytes::new(), "it sent an HTTP request"),
+            Permission::Allowed(spec) if self.transaction.is_open() => self.queue(spec, request),
+            Permission::Allowed(spec) => self.route(spec, request, may_ask),
+            Permission::Unknown => self.learn(request.name().to_vec(), request),
+            Permission::Refused(refusal) => self.refuse_request(&request, refusal),
+            Permission::Http => Step::Close(Bytes::new(), "it sent an HTTP request"),
         }
     }
 
     #[inline]
     fn must_await_shards(&self, spec: &Spec) -> bool {
-        !self.lane.shards().is_ready() && !matches!(spec.route, Route::Lock | Route::Session(_))
+        !self.forwarder.shards().is_ready() && !matches!(spec.route, Route::Lock | Route::Local(_))
     }
 
     #[inline]
@@ -146,30 +146,30 @@ impl Session {
         request: Request,
         may_ask: bool,
     ) -> Result<Step, Refusal> {
-        let lane = Rc::clone(&self.lane);
+        let forwarder = Rc::clone(&self.forwarder);
         Ok(match spec.route {
             Route::Fenced => self.fenced(request, may_ask)?,
             Route::EveryShard(how) => {
                 let request = request.detached();
-                Step::answer(async move { lane.ask_every_shard(how, spec, &request).await })
+                Step::answer(async move { forwarder.ask_every_shard(how, spec, &request).await })
             }
             Route::Scan => {
                 let request = request.detached();
-                Step::answer(async move { lane.scan(&request).await })
+                Step::answer(async move { forwarder.scan(&request).await })
             }
             Route::Subscription(change) => self.subscribe(change, spec.name, request),
             Route::Transaction(verb) => self.transact(verb, spec, request),
-            Route::Session(verb) => self.converse(verb, request)?,
+            Route::Local(verb) => self.answer_locally(verb, request)?,
             // Only `SoleShard` is left.
             _ => {
-                lane.shards().check_sole(spec)?;
+                forwarder.shards().check_sole(spec)?;
                 self.forward(spec, request)
             }
         })
     }
 
-    fn converse(&mut self, verb: command::Session, request: Request) -> Result<Step, Refusal> {
-        use command::Session::*;
+    fn answer_locally(&mut self, verb: command::Local, request: Request) -> Result<Step, Refusal> {
+        use command::Local::*;
         Ok(match verb {
             Auth => self.auth(&request)?,
             Hello => self.hello(&request)?,
@@ -194,37 +194,37 @@ impl Session {
 
     #[inline]
     fn forward(&mut self, spec: &'static Spec, request: Request) -> Step {
-        let alone = std::mem::take(&mut self.has_changed_lane);
-        Step::Data(Job::new(Rc::clone(&self.lane), spec, request, alone))
+        let alone = std::mem::take(&mut self.has_changed_forwarder);
+        Step::Data(Job::new(Rc::clone(&self.forwarder), spec, request, alone))
     }
 
     fn fenced(&mut self, request: Request, may_ask: bool) -> Result<Step, Refusal> {
         let command = Fenced::command_in(&request)?;
-        let spec = match self.admit(&command, may_ask) {
-            Admission::Admitted(spec) => spec,
-            Admission::Unknown => return Ok(self.learn(command.name().to_vec(), request)),
-            Admission::Refused(refusal) => return Err(refusal),
-            Admission::Hostile => return Err(admission::unknown_command(&command)),
+        let spec = match self.permission(&command, may_ask) {
+            Permission::Allowed(spec) => spec,
+            Permission::Unknown => return Ok(self.learn(command.name().to_vec(), request)),
+            Permission::Refused(refusal) => return Err(refusal),
+            Permission::Http => return Err(permission::unknown_command(&command)),
         };
         let fenced = Fenced::new(&request, spec, command, lock::fence_clock())?;
-        let lane = Rc::clone(&self.lane);
+        let forwarder = Rc::clone(&self.forwarder);
         Ok(if fenced.is_scripted() {
             Step::Data(Job::fenced(
-                lane,
+                forwarder,
                 fenced,
-                std::mem::take(&mut self.has_changed_lane),
+                std::mem::take(&mut self.has_changed_forwarder),
             ))
         } else {
-            Step::answer(async move { fenced.transact(&lane).await })
+            Step::answer(async move { fenced.transact(&forwarder).await })
         })
     }
 
     fn learn(&self, name: Vec<u8>, request: Request) -> Step {
-        let (shards, request) = (Rc::clone(self.lane.shards()), request.detached());
+        let (shards, request) = (Rc::clone(self.forwarder.shards()), request.detached());
         let resume = |session: &mut Self, learned: Result<(), Stop>| match learned {
             Ok(()) => session.interpret(request, false),
             Err(stop) => {
-                session.transaction.spoil();
+                session.transaction.mark_failed();
                 stop.into()
             }
         };
@@ -234,20 +234,20 @@ impl Session {
     }
 
     fn refuse(&mut self, refusal: Refusal) -> Step {
-        self.transaction.spoil();
+        self.transaction.mark_failed();
         Step::Reply(refusal)
     }
 
     #[inline]
     fn protocol(&self) -> Protocol {
-        self.lane.dialect().protocol
+        self.forwarder.dialect().protocol
     }
 
-    fn speak(&mut self, dialect: Dialect) {
+    fn set_dialect(&mut self, dialect: Dialect) {
         let shards = self.pool.shards();
-        if dialect != self.lane.dialect() || !Rc::ptr_eq(&shards, self.lane.shards()) {
-            self.lane = Lane::new(shards, dialect, self.id());
-            self.has_changed_lane = true;
+        if dialect != self.forwarder.dialect() || !Rc::ptr_eq(&shards, self.forwarder.shards()) {
+            self.forwarder = Forwarder::new(shards, dialect, self.id());
+            self.has_changed_forwarder = true;
             self.listing.update(|entry| entry.dialect = dialect);
         }
     }
@@ -257,10 +257,10 @@ impl Session {
         self.generation = self.pool.generation();
         let old = std::mem::replace(&mut self.settings, self.pool.settings());
         self.is_authenticated |= self.settings.client_credentials.is_none();
-        let mut dialect = self.lane.dialect();
+        let mut dialect = self.forwarder.dialect();
         if self.settings.data.db != old.data.db {
             dialect.db = self.settings.data.db.unwrap_or(0);
         }
-        self.speak(dialect);
+        self.set_dialect(dialect);
     }
 }

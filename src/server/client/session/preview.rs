@@ -1,8 +1,8 @@
 //! What a request will be when its turn comes, as far as the order of lock commands cares.
 
 use super::Session;
-use super::admission::Admission;
-use crate::command::Session::{Hello, Quit, Reset};
+use super::permission::Permission;
+use crate::command::Local::{Hello, Quit, Reset};
 use crate::command::{Route, Transaction};
 use crate::lock;
 use crate::resp::Request;
@@ -25,11 +25,11 @@ impl Session {
 
     /// `is_in_multi` follows the requests that have been previewed.
     pub fn preview(&self, request: &Request, is_in_multi: &mut bool) -> Preview {
-        let Admission::Admitted(spec) = self.admit(request, false) else {
+        let Permission::Allowed(spec) = self.permission(request, false) else {
             return Preview::Barrier;
         };
         match spec.route {
-            Route::Session(Hello | Quit | Reset) | Route::Subscription(_) => Preview::Barrier,
+            Route::Local(Hello | Quit | Reset) | Route::Subscription(_) => Preview::Barrier,
             Route::Transaction(verb) => {
                 *is_in_multi = match verb {
                     Transaction::Multi => true,
@@ -38,7 +38,7 @@ impl Session {
                 };
                 Preview::Data
             }
-            Route::Session(_) => Preview::Chat,
+            Route::Local(_) => Preview::Chat,
             Route::Lock if !*is_in_multi && matches!(spec.name, "extend" | "unlock") => {
                 lock::Command::parse(request, self.protocol(), &self.label)
                     .map_or(Preview::Chat, Preview::Lease)

@@ -30,10 +30,10 @@ impl Session {
         verb: &'static str,
         request: Request,
     ) -> Step {
-        let lane = Rc::clone(&self.lane);
+        let forwarder = Rc::clone(&self.forwarder);
         let mut subscriber = self.subscriber.take().unwrap_or_default();
         let change = async move {
-            let answer = subscriber.change(&lane, change, verb, &request).await;
+            let answer = subscriber.change(&forwarder, change, verb, &request).await;
             (subscriber, answer)
         };
         Step::later(change, |session, (subscriber, answer)| {
@@ -47,7 +47,7 @@ impl Session {
     #[inline]
     pub fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
         match &mut self.subscriber {
-            Some(subscriber) => subscriber.poll_message(cx, &self.lane),
+            Some(subscriber) => subscriber.poll_message(cx, &self.forwarder),
             None => Poll::Pending,
         }
     }

@@ -7,30 +7,30 @@ use bytes::Bytes;
 use super::{Session, Step};
 use crate::command::{self, Route, Spec, Transaction as Verb};
 use crate::resp::{Request, encode};
-use crate::shard::{Batch, Refusal, Watch};
+use crate::shard::{QueuedCommands, Refusal, Watch};
 
 const QUEUED: Bytes = Bytes::from_static(b"+QUEUED\r\n");
 
 #[derive(Default)]
 pub struct Transaction {
     /// Set from MULTI on.
-    batch: Option<Box<Batch>>,
+    queued: Option<Box<QueuedCommands>>,
     watch: Option<Box<Watch>>,
     /// A queued command or a WATCH was refused, so EXEC must run nothing.
-    is_spoiled: bool,
+    has_failed: bool,
 }
 
 impl Transaction {
     #[inline]
     pub fn is_open(&self) -> bool {
-        self.batch.is_some()
+        self.queued.is_some()
     }
 
     /// For a command that has been refused.
-    pub fn spoil(&mut self) {
-        if let Some(batch) = &mut self.batch {
-            **batch = Batch::default();
-            self.is_spoiled = true;
+    pub fn mark_failed(&mut self) {
+        if let Some(queued) = &mut self.queued {
+            **queued = QueuedCommands::default();
+            self.has_failed = true;
         }
     }
 
@@ -44,24 +44,24 @@ impl Transaction {
 impl Session {
     /// Takes a command between MULTI and EXEC.
     pub(super) fn queue(&mut self, spec: &'static Spec, request: Request) -> Step {
-        use command::Session::{Quit, Reset};
+        use command::Local::{Quit, Reset};
         if matches!(
             spec.route,
-            Route::Session(Quit | Reset) | Route::Transaction(_)
+            Route::Local(Quit | Reset) | Route::Transaction(_)
         ) && spec.route != Route::Transaction(Verb::Unwatch)
         {
             return self.route(spec, request, false);
         }
         let queued = self.check_queueable(spec, &request).and_then(|()| {
             let Transaction {
-                batch: Some(batch),
+                queued: Some(queued),
                 watch,
-                is_spoiled: false,
+                has_failed: false,
             } = &mut self.transaction
             else {
                 return Ok(());
             };
-            batch.push(&self.lane, watch.as_deref(), spec, request)
+            queued.push(&self.forwarder, watch.as_deref(), spec, request)
         });
         match queued {
             Ok(()) => Step::Reply(QUEUED),
@@ -69,11 +69,11 @@ impl Session {
         }
     }
 
-    /// For a request that was not admitted.
-    pub(super) fn turn_away(&mut self, request: &Request, refusal: Refusal) -> Step {
-        let spec = command::lookup(request).or_else(|| self.lane.shards().learned(request));
+    /// For a request that was not allowed.
+    pub(super) fn refuse_request(&mut self, request: &Request, refusal: Refusal) -> Step {
+        let spec = command::lookup(request).or_else(|| self.forwarder.shards().learned(request));
         match spec.map(|spec| spec.route) {
-            Some(Route::Transaction(Verb::Watch)) => self.transaction.is_spoiled = true,
+            Some(Route::Transaction(Verb::Watch)) => self.transaction.has_failed = true,
             Some(Route::Transaction(Verb::Exec)) if self.is_authenticated => {
                 self.transaction.clear();
                 let cause = refusal.strip_prefix(b"-ERR ").unwrap_or(&refusal);
@@ -86,22 +86,22 @@ impl Session {
     }
 
     fn check_queueable(&self, spec: &Spec, request: &Request) -> Result<(), Refusal> {
-        use command::Session::{Command, Echo, Info, Ping, Select, Time};
+        use command::Local::{Command, Echo, Info, Ping, Select, Time};
         let reason = match spec.route {
-            Route::Session(Select) => {
+            Route::Local(Select) => {
                 return self.database(request.arg(1).unwrap_or_default()).map(drop);
             }
             Route::EveryShard(_)
             | Route::SoleShard
             | Route::Scan
             | Route::Wait
-            | Route::Session(Info) => {
-                return self.lane.shards().check_sole(spec);
+            | Route::Local(Info) => {
+                return self.forwarder.shards().check_sole(spec);
             }
-            Route::Session(Ping | Echo | Time | Command(_)) => return Ok(()),
+            Route::Local(Ping | Echo | Time | Command(_)) => return Ok(()),
             Route::Lock => "locks are on other servers than the transaction",
             Route::Fenced => "a stale fence could not stop the other commands",
-            Route::Session(_) | Route::Subscription(_) => "it is the proxy that answers it",
+            Route::Local(_) | Route::Subscription(_) => "it is the proxy that answers it",
             _ => return Ok(()),
         };
         Err(encode::error(format!(
@@ -113,14 +113,14 @@ impl Session {
     pub(super) fn transact(&mut self, verb: Verb, spec: &'static Spec, request: Request) -> Step {
         let refusal = match (verb, self.transaction.is_open()) {
             (Verb::Multi, false) => {
-                self.transaction.batch = Some(Box::default());
+                self.transaction.queued = Some(Box::default());
                 return Step::Reply(encode::OK);
             }
             (Verb::Discard, true) | (Verb::Unwatch, _) => {
                 self.transaction.clear();
                 return Step::Reply(encode::OK);
             }
-            (Verb::Exec, true) if !self.transaction.is_spoiled => return self.exec(),
+            (Verb::Exec, true) if !self.transaction.has_failed => return self.exec(),
             (Verb::Exec, true) => {
                 self.transaction.clear();
                 "EXECABORT Transaction discarded because of previous errors."
@@ -136,27 +136,36 @@ impl Session {
 
     /// If it fails, so does the next EXEC, which may be on its way already and would run unguarded.
     fn watch(&mut self, spec: &'static Spec, request: Request) -> Step {
-        let (lane, earlier) = (Rc::clone(&self.lane), self.transaction.watch.take());
-        let add =
-            async move { Watch::add(earlier.map(|watch| *watch), &lane, spec, &request).await };
+        let (forwarder, earlier) = (Rc::clone(&self.forwarder), self.transaction.watch.take());
+        let add = async move {
+            Watch::add(earlier.map(|watch| *watch), &forwarder, spec, &request).await
+        };
         Step::later(add, |session, watch| match watch {
             Ok(watch) => {
                 session.transaction.watch = Some(Box::new(watch));
                 Step::Reply(encode::OK)
             }
             Err(stop) => {
-                session.transaction.is_spoiled = true;
+                session.transaction.has_failed = true;
                 stop.into()
             }
         })
     }
 
     fn exec(&mut self) -> Step {
-        let Transaction { batch, watch, .. } = std::mem::take(&mut self.transaction);
-        let (lane, batch) = (Rc::clone(&self.lane), batch.unwrap_or_default());
-        let run = async move { (batch.run(&lane, watch.map(|watch| *watch)).await, batch) };
-        Step::later(run, |session, (answer, batch)| {
-            let selected = answer.as_ref().ok().and_then(|reply| batch.selected(reply));
+        let Transaction { queued, watch, .. } = std::mem::take(&mut self.transaction);
+        let (forwarder, queued) = (Rc::clone(&self.forwarder), queued.unwrap_or_default());
+        let run = async move {
+            (
+                queued.run(&forwarder, watch.map(|watch| *watch)).await,
+                queued,
+            )
+        };
+        Step::later(run, |session, (answer, queued)| {
+            let selected = answer
+                .as_ref()
+                .ok()
+                .and_then(|reply| queued.selected(reply));
             if let Some(Ok(db)) = selected.map(|number| session.database(number)) {
                 session.enter_database(db);
             }

@@ -6,18 +6,18 @@ use bytes::Bytes;
 use futures::future::join_all;
 
 use super::cursor::{self, Walk};
-use super::merge::{self, UNEXPECTED_REPLY};
-use super::node::Node;
-use super::pinned::Pinned;
-use super::{Answer, Lane, Stop};
 use crate::backend::{Dialect, Framing, Outcome};
 use crate::command::{Merge, Spec};
 use crate::resp::{Request, encode};
+use crate::shard::dedicated::Dedicated;
+use crate::shard::merge::{self, UNEXPECTED_REPLY};
+use crate::shard::routing::Node;
+use crate::shard::{Answer, Forwarder, Stop};
 
 /// How often RANDOMKEY is asked while it draws the proxy's own keys.
 const RANDOM_KEY_DRAWS: usize = 100;
 
-impl Lane {
+impl Forwarder {
     pub async fn ask_every_shard(&self, how: Merge, spec: &Spec, request: &Request) -> Answer {
         let framing = Framing::checked_if(spec.may_garble);
         for _ in 0..RANDOM_KEY_DRAWS {
@@ -32,7 +32,7 @@ impl Lane {
 
     pub async fn ask_any_shard(&self, command: &Bytes) -> Answer {
         self.shards.ready().await;
-        let link = self.shards.layout().any_node()?.link(self.track);
+        let link = self.shards.layout().any_node()?.link(self.link_key);
         Ok(link.call(command).await?)
     }
 
@@ -54,7 +54,7 @@ impl Lane {
         let args = [request.name(), cursor.as_bytes()]
             .into_iter()
             .chain(request.args(2));
-        let link = nodes[position.shard as usize].link(self.track);
+        let link = nodes[position.shard as usize].link(self.link_key);
         let reply = link
             .call(&encode::command(&args.collect::<Vec<_>>()))
             .await?;
@@ -75,8 +75,8 @@ impl Lane {
         let layout = self.shards.layout();
         let ask = async |node: &Rc<Node>| match how {
             // SCRIPT KILL would wait on the shared connection, behind the script that it is to kill.
-            Merge::AnySuccess => ask_privately(node, command).await,
-            _ => node.link(self.track).call_framed(command, framing).await,
+            Merge::AnySuccess => ask_on_dedicated(node, command).await,
+            _ => node.link(self.link_key).call_framed(command, framing).await,
         };
         let mut outcomes = join_all(layout.every_node()?.iter().map(ask)).await;
         // An unknown outcome is the graver news.
@@ -89,10 +89,10 @@ impl Lane {
     }
 }
 
-async fn ask_privately(node: &Rc<Node>, command: &Bytes) -> Outcome {
-    let mut pinned = Pinned::take(node, Dialect::default()).await?;
-    pinned.queue(command);
-    let reply = pinned.receive().await?;
-    pinned.release();
+async fn ask_on_dedicated(node: &Rc<Node>, command: &Bytes) -> Outcome {
+    let mut dedicated = Dedicated::take(node, Dialect::default()).await?;
+    dedicated.queue(command);
+    let reply = dedicated.receive().await?;
+    dedicated.release();
     Ok(reply)
 }

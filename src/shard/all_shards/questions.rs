@@ -8,21 +8,21 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::future::join_all;
 
-use super::node::{Node, Track};
-use super::pinned::{Pinned, select};
-use super::{Answer, Refusal, Shards, Stop, merge};
 use crate::backend::{Dialect, Error};
 use crate::command::{Learned, Spec};
 use crate::resp::{self, Aggregate, Request, Value, encode};
+use crate::shard::dedicated::{Dedicated, select};
+use crate::shard::routing::{LinkKey, Node};
+use crate::shard::{Answer, Refusal, Shards, Stop, merge};
 
 /// Clients must be able to connect, and take locks, while a shard is frozen.
-const PATIENCE: Duration = Duration::from_secs(2);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const VERSION_LIFETIME: Duration = Duration::from_secs(10);
 /// What is reported until a shard has told its own, and by a pool with no shards.
 const ASSUMED_VERSION: &str = "7.0.0";
 
 #[derive(Default)]
-pub struct Knowledge {
+pub struct ShardFacts {
     commands: RefCell<Learned>,
     databases: RefCell<HashSet<u32>>,
     version: RefCell<Option<String>>,
@@ -51,7 +51,7 @@ impl Shards {
     }
 
     pub fn learned(&self, request: &Request) -> Option<&'static Spec> {
-        self.knowledge.commands.borrow().lookup(request)
+        self.facts.commands.borrow().lookup(request)
     }
 
     /// Asks a shard about a command that the table lacks.
@@ -65,39 +65,36 @@ impl Shards {
         if let Ok(Value::Array(descriptions)) = resp::decode(&reply)
             && let [description] = &descriptions[..]
         {
-            self.knowledge
-                .commands
-                .borrow_mut()
-                .learn(name, description);
+            self.facts.commands.borrow_mut().learn(name, description);
         }
         Ok(())
     }
 
     pub fn has_database(&self, db: u32) -> bool {
-        db == self.home_db() || self.is_empty() || self.knowledge.databases.borrow().contains(&db)
+        db == self.home_db() || self.is_empty() || self.facts.databases.borrow().contains(&db)
     }
 
     /// Stops with a shard's own error if it has no such database.
     pub async fn check_database(&self, db: u32) -> Result<(), Stop> {
         self.ready().await;
-        let mut pinned = Pinned::take(self.layout().any_node()?, Dialect::default()).await?;
-        pinned.demand(&[select(db)]).await?;
-        self.knowledge.databases.borrow_mut().insert(db);
+        let mut dedicated = Dedicated::take(self.layout().any_node()?, Dialect::default()).await?;
+        dedicated.demand(&[select(db)]).await?;
+        self.facts.databases.borrow_mut().insert(db);
         Ok(())
     }
 
     pub fn version(&self) -> String {
-        let version = self.knowledge.version.borrow();
+        let version = self.facts.version.borrow();
         version.as_deref().unwrap_or(ASSUMED_VERSION).to_owned()
     }
 
     /// Asks again in the background when it is time to. False if no shard was ever asked.
     pub fn keep_version_fresh(self: &Rc<Self>) -> bool {
-        let Some(asked_at) = self.knowledge.version_asked_at.get() else {
+        let Some(asked_at) = self.facts.version_asked_at.get() else {
             return self.is_empty();
         };
         if asked_at.elapsed() > VERSION_LIFETIME {
-            self.knowledge.version_asked_at.set(Some(Instant::now()));
+            self.facts.version_asked_at.set(Some(Instant::now()));
             let shards = Rc::clone(self);
             tokio::task::spawn_local(async move { shards.refresh_version().await });
         }
@@ -108,9 +105,9 @@ impl Shards {
         let reply = self
             .ask_briefly(Dialect::default(), &encode::command(&["HELLO", "2"]))
             .await;
-        self.knowledge.version_asked_at.set(Some(Instant::now()));
+        self.facts.version_asked_at.set(Some(Instant::now()));
         if let Some(version) = reply.ok().and_then(|reply| version_in(&reply)) {
-            self.knowledge.version.replace(Some(version));
+            self.facts.version.replace(Some(version));
         }
     }
 
@@ -136,9 +133,9 @@ impl Shards {
             db: self.home_db(),
             ..dialect
         };
-        let reply = node.link(Track { dialect, number: 0 }).call(question);
+        let reply = node.link(LinkKey { dialect, number: 0 }).call(question);
         let too_late = |_| Err(node.backend.failure(Error::TimedOut, false));
-        let reply = tokio::time::timeout(PATIENCE, reply)
+        let reply = tokio::time::timeout(ANSWER_TIMEOUT, reply)
             .await
             .unwrap_or_else(too_late);
         reply.map_err(Stop::before_sending)

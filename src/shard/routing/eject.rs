@@ -3,10 +3,10 @@
 use std::rc::{Rc, Weak};
 use std::time::UNIX_EPOCH;
 
-use super::Shards;
-use super::layout::Layout;
-use super::node::Node;
 use crate::config::Eject;
+use crate::shard::Shards;
+use crate::shard::routing::Layout;
+use crate::shard::routing::Node;
 use std::time::Duration;
 
 /// Keeps a `server_retry_timeout` of 0 from spinning.

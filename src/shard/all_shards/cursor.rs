@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 
-use super::merge;
 use crate::resp::{Aggregate, encode};
+use crate::shard::merge;
 
 /// How many layouts a cursor can tell apart. More would make cursors too long for JavaScript.
 const STAMPS: u64 = 251;

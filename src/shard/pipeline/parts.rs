@@ -5,15 +5,15 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::lane::Care;
-use super::layout::Layout;
 use super::split::{Plan, width};
-use super::{Lane, Shards};
 use crate::backend::{Failure, Outcome, Recipient, ReplyTo};
 use crate::command::Split;
 use crate::resp::{self, Request, encode};
+use crate::shard::routing::Layout;
+use crate::shard::routing::SendOptions;
+use crate::shard::{Forwarder, Shards};
 
-struct Gather {
+struct PartReplies {
     shards: Rc<Shards>,
     plan: Plan,
     state: RefCell<State>,
@@ -26,7 +26,13 @@ struct State {
     reply_to: Option<ReplyTo>,
 }
 
-pub fn scatter(lane: &Lane, layout: &Layout, split: Split, request: &Request, reply_to: ReplyTo) {
+pub fn send(
+    forwarder: &Forwarder,
+    layout: &Layout,
+    split: Split,
+    request: &Request,
+    reply_to: ReplyTo,
+) {
     if !(request.count() - 1).is_multiple_of(width(split)) {
         let refusal = encode::error("ERR wrong number of arguments for 'mset' command");
         return reply_to.deliver(Ok(refusal));
@@ -37,36 +43,36 @@ pub fn scatter(lane: &Lane, layout: &Layout, split: Split, request: &Request, re
     };
     let parts = plan.parts().len();
     if let Some((place, has_several_keys)) = plan.parts().next().filter(|_| parts == 1) {
-        let care = Care::trusted(has_several_keys);
-        return lane.send(layout, place, request.frame(), care, reply_to);
+        let options = SendOptions::trusted(has_several_keys);
+        return forwarder.send(layout, place, request.frame(), options, reply_to);
     }
-    lane.shards.metrics.fragments.add(parts);
+    forwarder.shards.metrics.fragments.add(parts);
     let state = RefCell::new(State {
         replies: vec![Bytes::new(); parts],
         missing: parts,
         failure: None,
         reply_to: Some(reply_to),
     });
-    let shards = Rc::clone(&lane.shards);
-    let gather = Rc::new(Gather {
+    let shards = Rc::clone(&forwarder.shards);
+    let collector = Rc::new(PartReplies {
         shards,
         plan,
         state,
     });
-    let commands = gather.plan.parts().zip(gather.plan.commands(request));
+    let commands = collector.plan.parts().zip(collector.plan.commands(request));
     for (tag, ((place, has_several_keys), command)) in (0..).zip(commands) {
-        let recipient = Rc::clone(&gather);
-        lane.send(
+        let recipient = Rc::clone(&collector);
+        forwarder.send(
             layout,
             place,
             &command,
-            Care::trusted(has_several_keys),
+            SendOptions::trusted(has_several_keys),
             ReplyTo { recipient, tag },
         );
     }
 }
 
-impl Recipient for Gather {
+impl Recipient for PartReplies {
     fn deliver(&self, part: u64, outcome: Outcome) {
         let mut state = self.state.borrow_mut();
         state.missing -= 1;

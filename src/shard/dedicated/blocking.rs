@@ -9,14 +9,14 @@ use futures::future::{LocalBoxFuture, try_join_all};
 use rand::seq::IteratorRandom;
 use tokio::sync::watch;
 
-use super::cluster::Chase;
-use super::layout::Layout;
-use super::node::Node;
-use super::pinned::Pinned;
-use super::{Lane, Stop, job, merge};
 use crate::backend::ReplyTo;
 use crate::command::{Merge, Route, Spec};
 use crate::resp::{Request, encode};
+use crate::shard::cluster::Redirects;
+use crate::shard::dedicated::Dedicated;
+use crate::shard::routing::Layout;
+use crate::shard::routing::Node;
+use crate::shard::{Forwarder, Stop, merge};
 
 /// How many of a Cluster node's slots WAIT tries, since one may be on the move.
 const WAIT_SLOT_TRIES: usize = 3;
@@ -30,8 +30,8 @@ pub struct Blocked {
 }
 
 impl Blocked {
-    pub(super) fn start(
-        lane: Rc<Lane>,
+    pub(in crate::shard) fn start(
+        forwarder: Rc<Forwarder>,
         spec: &'static Spec,
         request: Request,
         reply_to: ReplyTo,
@@ -39,8 +39,8 @@ impl Blocked {
         let (interrupt, interrupted) = watch::channel(false);
         let run = Box::pin(async move {
             let reply = match spec.route {
-                Route::Wait => wait(&lane, &request, &interrupted).await,
-                _ => block(&lane, spec, &request, &interrupted).await,
+                Route::Wait => wait(&forwarder, &request, &interrupted).await,
+                _ => block(&forwarder, spec, &request, &interrupted).await,
             };
             let outcome = reply
                 .transpose()
@@ -67,19 +67,19 @@ async fn interruption(interrupt: &Interrupt) {
 }
 
 async fn block(
-    lane: &Lane,
+    forwarder: &Forwarder,
     spec: &Spec,
     request: &Request,
     interrupt: &Interrupt,
 ) -> Result<Option<Bytes>, Stop> {
-    let place = job::destination(lane, &lane.shards.layout(), spec, request)?;
-    let mut chase = Chase::new(&lane.shards, place)?;
+    let place = forwarder.destination(&forwarder.shards.layout(), spec, request)?;
+    let mut redirects = Redirects::new(&forwarder.shards, place)?;
     loop {
-        let mut pinned = Pinned::take(&chase.node, lane.dialect()).await?;
-        pinned.demand(chase.preamble()).await?;
-        pinned.queue(request.frame());
-        match pinned.block(interruption(interrupt)).await? {
-            Some(reply) if chase.follows(&reply).await? => {}
+        let mut dedicated = Dedicated::take(&redirects.node, forwarder.dialect()).await?;
+        dedicated.demand(redirects.preamble()).await?;
+        dedicated.queue(request.frame());
+        match dedicated.block(interruption(interrupt)).await? {
+            Some(reply) if redirects.follows(&reply).await? => {}
             reply => return Ok(reply),
         }
     }
@@ -87,16 +87,16 @@ async fn block(
 
 /// The fewest replicas that any shard has.
 async fn wait(
-    lane: &Lane,
+    forwarder: &Forwarder,
     request: &Request,
     interrupt: &Interrupt,
 ) -> Result<Option<Bytes>, Stop> {
-    let layout = lane.shards.layout();
+    let layout = forwarder.shards.layout();
     let wait_on = async |node| {
-        let mut pinned = Pinned::take(node, lane.dialect()).await?;
-        catch_up(&layout, node, &mut pinned).await?;
-        pinned.queue(request.frame());
-        pinned
+        let mut dedicated = Dedicated::take(node, forwarder.dialect()).await?;
+        catch_up(&layout, node, &mut dedicated).await?;
+        dedicated.queue(request.frame());
+        dedicated
             .block(interruption(interrupt))
             .await
             .map_err(Stop::Failed)
@@ -108,7 +108,7 @@ async fn wait(
 
 /// WAIT covers only what was written before its own connection's last write, and the client's
 /// writes went along a shared one. So this connection writes too, and leaves nothing behind.
-async fn catch_up(layout: &Layout, node: &Rc<Node>, pinned: &mut Pinned) -> Result<(), Stop> {
+async fn catch_up(layout: &Layout, node: &Rc<Node>, dedicated: &mut Dedicated) -> Result<(), Stop> {
     let mut written = Ok(());
     for place in layout
         .places_of(node)
@@ -119,7 +119,7 @@ async fn catch_up(layout: &Layout, node: &Rc<Node>, pinned: &mut Pinned) -> Resu
             encode::command(&["SET", &key, ""]),
             encode::command(&["DEL", &key]),
         ];
-        written = pinned.demand(&write).await;
+        written = dedicated.demand(&write).await;
         if !matches!(written, Err(Stop::Refused(_))) {
             break;
         }

@@ -12,13 +12,13 @@ use bytes::{Bytes, BytesMut};
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, try_join_all};
 
-use super::layout::Layout;
-use super::merge::{is_error, text};
-use super::pinned::Pinned;
-use super::{Answer, Lane, Refusal, Stop};
 use crate::backend::Dialect;
 use crate::command::{Subscription, Topic};
 use crate::resp::{Aggregate, Protocol, Request, encode};
+use crate::shard::dedicated::Dedicated;
+use crate::shard::merge::{is_error, text};
+use crate::shard::routing::Layout;
+use crate::shard::{Answer, Forwarder, Refusal, Stop};
 
 /// Of all the names that one client is subscribed to.
 const MAX_NAME_BYTES: usize = 64 * 1024 * 1024;
@@ -43,14 +43,14 @@ pub struct Subscriber {
 }
 
 struct Feed {
-    pinned: Pinned,
+    dedicated: Dedicated,
     /// Whether its published messages are copies of another feed's.
     repeats: bool,
 }
 
 /// What a feed said while it took a change.
 #[derive(Default)]
-struct Heard {
+struct FeedReplies {
     messages: Vec<Bytes>,
     has_confirmed: bool,
     error: Option<Bytes>,
@@ -64,7 +64,7 @@ impl Subscriber {
     /// The confirmations, with any messages that came meanwhile.
     pub async fn change(
         &mut self,
-        lane: &Lane,
+        forwarder: &Forwarder,
         change: Subscription,
         verb: &str,
         request: &Request,
@@ -74,10 +74,10 @@ impl Subscriber {
         if names.is_empty() {
             names.extend(self.names[topic as usize].keys().cloned());
         }
-        let protocol = lane.dialect().protocol;
-        let news = self.news(lane, change, &names).await?;
-        let messages = self.tell_feeds(verb, &news).await?;
-        let mut replies = vec![self.confirm(change, verb, &names, &news, protocol)];
+        let protocol = forwarder.dialect().protocol;
+        let changed_names = self.changed_names(forwarder, change, &names).await?;
+        let messages = self.tell_feeds(verb, &changed_names).await?;
+        let mut replies = vec![self.confirm(change, verb, &names, &changed_names, protocol)];
         replies.extend(
             messages
                 .into_iter()
@@ -90,18 +90,22 @@ impl Subscriber {
     }
 
     /// The next message, or `None` once some may have been missed.
-    pub fn poll_message(&mut self, cx: &mut Context<'_>, lane: &Lane) -> Poll<Option<Bytes>> {
-        if self.is_lost || !self.covers_every_shard(cx, lane) {
+    pub fn poll_message(
+        &mut self,
+        cx: &mut Context<'_>,
+        forwarder: &Forwarder,
+    ) -> Poll<Option<Bytes>> {
+        if self.is_lost || !self.covers_every_shard(cx, forwarder) {
             return Poll::Ready(None);
         }
         for _ in 0..self.feeds.len() {
             self.turn = (self.turn + 1) % self.feeds.len();
             let feed = &mut self.feeds[self.turn];
-            while let Poll::Ready(frame) = feed.pinned.poll_frame(cx) {
+            while let Poll::Ready(frame) = feed.dedicated.poll_frame(cx) {
                 match frame {
                     Ok(frame) if feed.is_copy(&frame) => {}
                     Ok(frame) if is_message(&frame) => {
-                        return Poll::Ready(Some(pushed(frame, lane.dialect().protocol)));
+                        return Poll::Ready(Some(pushed(frame, forwarder.dialect().protocol)));
                     }
                     // Such as the unsubscription from a shard channel whose slot has moved.
                     _ => return Poll::Ready(None),
@@ -111,14 +115,14 @@ impl Subscriber {
         Poll::Pending
     }
 
-    fn covers_every_shard(&mut self, cx: &mut Context<'_>, lane: &Lane) -> bool {
+    fn covers_every_shard(&mut self, cx: &mut Context<'_>, forwarder: &Forwarder) -> bool {
         while self
             .layout_replaced
             .as_mut()
             .is_none_or(|end| end.poll_unpin(cx).is_ready())
         {
-            let layout = lane.shards.layout();
-            let listened = self.feeds.iter().map(|feed| &feed.pinned.node.address);
+            let layout = forwarder.shards.layout();
+            let listened = self.feeds.iter().map(|feed| &feed.dedicated.node.address);
             if !listened.eq(layout.serving.iter().map(|node| &node.address)) {
                 return false;
             }
@@ -128,9 +132,9 @@ impl Subscriber {
     }
 
     /// The names for which the change is one, each with its carrier.
-    async fn news<'a>(
+    async fn changed_names<'a>(
         &mut self,
-        lane: &Lane,
+        forwarder: &Forwarder,
         change: Subscription,
         names: &'a [Vec<u8>],
     ) -> Result<BTreeMap<&'a [u8], Carrier>, Stop> {
@@ -149,9 +153,9 @@ impl Subscriber {
             return Err(encode::error(text).into());
         }
         if topic == Topic::ShardChannel {
-            lane.shards.refresh_layout().await;
+            forwarder.shards.refresh_layout().await;
         }
-        let layout = lane.shards.layout();
+        let layout = forwarder.shards.layout();
         if self.feeds.is_empty() {
             self.feeds = open_feeds(&layout).await?;
         }
@@ -170,7 +174,7 @@ impl Subscriber {
         let feed = self
             .feeds
             .iter()
-            .position(|feed| feed.pinned.node.address == node.address);
+            .position(|feed| feed.dedicated.node.address == node.address);
         feed.map(Some)
             .ok_or_else(|| encode::error("TRYAGAIN the cluster's nodes have changed"))
     }
@@ -179,11 +183,12 @@ impl Subscriber {
     async fn tell_feeds(
         &mut self,
         verb: &str,
-        news: &BTreeMap<&[u8], Carrier>,
+        changed_names: &BTreeMap<&[u8], Carrier>,
     ) -> Result<Vec<Bytes>, Stop> {
         let tell = self.feeds.iter_mut().enumerate().map(|(index, feed)| {
             let carried_by = |carrier| {
-                news.iter()
+                changed_names
+                    .iter()
                     .filter(move |(_, c)| **c == carrier)
                     .map(|(name, _)| *name)
             };
@@ -194,12 +199,15 @@ impl Subscriber {
             groups.retain(|names| !names.is_empty());
             feed.tell(verb, groups)
         });
-        let heard = try_join_all(tell)
+        let replies = try_join_all(tell)
             .await
             .inspect_err(|_| self.is_lost = true)?;
-        let error = heard.iter().find_map(|heard| heard.error.clone());
-        let has_changed = heard.iter().any(|heard| heard.has_confirmed);
-        let messages: Vec<Bytes> = heard.into_iter().flat_map(|heard| heard.messages).collect();
+        let error = replies.iter().find_map(|replies| replies.error.clone());
+        let has_changed = replies.iter().any(|replies| replies.has_confirmed);
+        let messages: Vec<Bytes> = replies
+            .into_iter()
+            .flat_map(|replies| replies.messages)
+            .collect();
         match error {
             None => Ok(messages),
             Some(error) => {
@@ -215,7 +223,7 @@ impl Subscriber {
         change: Subscription,
         verb: &str,
         names: &[Vec<u8>],
-        news: &BTreeMap<&[u8], Carrier>,
+        changed_names: &BTreeMap<&[u8], Carrier>,
         protocol: Protocol,
     ) -> Bytes {
         let (Subscription::Add(topic) | Subscription::Remove(topic)) = change;
@@ -231,7 +239,7 @@ impl Subscriber {
         }
         for name in names {
             let known = &mut self.names[topic as usize];
-            match (change, news.get(&name[..])) {
+            match (change, changed_names.get(&name[..])) {
                 (Subscription::Add(_), Some(carrier)) if !known.contains_key(name) => {
                     known.insert(name.clone(), *carrier);
                     self.name_bytes += cost(name);
@@ -257,31 +265,35 @@ impl Subscriber {
 }
 
 impl Feed {
-    async fn tell(&mut self, verb: &str, groups: Vec<Vec<&[u8]>>) -> Result<Heard, Stop> {
+    async fn tell(&mut self, verb: &str, groups: Vec<Vec<&[u8]>>) -> Result<FeedReplies, Stop> {
         for names in &groups {
-            self.pinned
+            self.dedicated
                 .queue(&encode::command(&[&[verb.as_bytes()], &names[..]].concat()));
         }
-        let mut heard = Heard::default();
+        let mut replies = FeedReplies::default();
         for names in groups {
             let mut owed = names.len();
             while owed > 0 {
-                let frame = self.pinned.receive().await.map_err(Stop::before_sending)?;
+                let frame = self
+                    .dedicated
+                    .receive()
+                    .await
+                    .map_err(Stop::before_sending)?;
                 if is_error(&frame) {
-                    (heard.error, owed) = (Some(frame), 0);
+                    (replies.error, owed) = (Some(frame), 0);
                 } else if member(&frame, 0) == Some(verb.as_bytes()) {
-                    (heard.has_confirmed, owed) = (true, owed - 1);
+                    (replies.has_confirmed, owed) = (true, owed - 1);
                 } else if !is_message(&frame) {
-                    (heard.has_confirmed, heard.error) = (
+                    (replies.has_confirmed, replies.error) = (
                         true,
                         Some(encode::error("TRYAGAIN a shard channel has moved")),
                     );
                 } else if !self.is_copy(&frame) {
-                    heard.messages.push(frame);
+                    replies.messages.push(frame);
                 }
             }
         }
-        Ok(heard)
+        Ok(replies)
     }
 
     fn is_copy(&self, frame: &[u8]) -> bool {
@@ -301,9 +313,9 @@ impl Feed {
 /// Always in RESP2: messages have one shape in both protocols, and HELLO may change the client's.
 async fn open_feeds(layout: &Layout) -> Result<Vec<Feed>, Stop> {
     let open = async |(index, node): (usize, &Rc<_>)| {
-        let pinned = Pinned::take(node, Dialect::default()).await?;
+        let dedicated = Dedicated::take(node, Dialect::default()).await?;
         Ok(Feed {
-            pinned,
+            dedicated,
             repeats: layout.is_cluster() && index > 0,
         })
     };

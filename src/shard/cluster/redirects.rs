@@ -9,15 +9,15 @@ use super::slots::{HostPort, Redirection};
 use super::{Cluster, host_of};
 use crate::backend::Backoff;
 use crate::resp::encode;
-use crate::shard::node::{Node, Track};
+use crate::shard::routing::{LinkKey, Node};
 use crate::shard::{Place, Refusal, Shards, Stop, merge};
 
 /// How long a command waits for its slot to settle, where the pool has no `timeout`.
-const PATIENCE: Duration = Duration::from_secs(30);
+const MAX_WAIT: Duration = Duration::from_secs(30);
 
 static ASKING: [Bytes; 1] = [Bytes::from_static(b"*1\r\n$6\r\nASKING\r\n")];
 
-pub struct Chase<'a> {
+pub struct Redirects<'a> {
     /// Where to send the command next.
     pub node: Rc<Node>,
     shards: &'a Shards,
@@ -27,7 +27,7 @@ pub struct Chase<'a> {
     paused: Duration,
 }
 
-impl<'a> Chase<'a> {
+impl<'a> Redirects<'a> {
     pub fn new(shards: &'a Shards, place: Place) -> Result<Self, Refusal> {
         Ok(Self::from(
             shards,
@@ -73,8 +73,8 @@ impl<'a> Chase<'a> {
             return Ok(false);
         };
         if !is_asking {
-            cluster.best_informed.replace(Some(target));
-            self.shards.doubt_layout();
+            cluster.ask_first.replace(Some(target));
+            self.shards.request_layout_refresh();
         }
         self.pause().await?;
         (self.node, self.is_asking) = (node, is_asking);
@@ -86,7 +86,7 @@ impl<'a> Chase<'a> {
         if !cluster.nodes.borrow().contains_key(at) {
             let listing = self
                 .node
-                .link(Track::default())
+                .link(LinkKey::default())
                 .call(&encode::command(&["CLUSTER", "NODES"]));
             let listing = listing.await.map_err(Stop::before_sending)?;
             if !at.is_listed_in(&String::from_utf8_lossy(
@@ -102,7 +102,7 @@ impl<'a> Chase<'a> {
     async fn pause(&mut self) -> Result<(), Refusal> {
         let pause = self.backoff.next_pause();
         self.paused += pause;
-        if self.paused > self.shards.settings.timeout.unwrap_or(PATIENCE) {
+        if self.paused > self.shards.settings.timeout.unwrap_or(MAX_WAIT) {
             return Err(encode::error(format!(
                 "TRYAGAIN slot {} is still moving between the cluster's nodes; the command has not run",
                 self.place

@@ -3,10 +3,10 @@
 use bytes::{Bytes, BytesMut};
 use rustc_hash::FxHashMap;
 
-use super::Place;
-use super::merge::{self, UNEXPECTED_REPLY};
 use crate::command::Split;
 use crate::resp::{Aggregate, Request, encode};
+use crate::shard::Place;
+use crate::shard::merge::{self, UNEXPECTED_REPLY};
 
 /// Room for a bulk string's length and line ends, and for an array's header.
 const FRAMING_BYTES: usize = 16;

@@ -7,13 +7,13 @@ use std::rc::Rc;
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use super::cluster::{SLOTS, slot_of, tag_of};
-use super::node::Node;
-use super::{Place, Refusal};
 use crate::command::Spec;
 use crate::config::{self, CrossShard, Source};
 use crate::placement::{Distribution, Member, Placement, Scheme};
 use crate::resp::{Request, encode};
+use crate::shard::cluster::{SLOTS, slot_of, tag_of};
+use crate::shard::routing::Node;
+use crate::shard::{Place, Refusal};
 
 const NO_SERVERS: Refusal =
     Bytes::from_static(b"-ERR this pool serves locks only; give it servers to store data\r\n");

@@ -12,54 +12,58 @@ const QUOTED_BYTES: usize = 128;
 
 const NO_AUTH: Refusal = Bytes::from_static(b"-NOAUTH Authentication required.\r\n");
 
-pub enum Admission {
-    Admitted(&'static Spec),
+pub enum Permission {
+    Allowed(&'static Spec),
     /// A shard may know it.
     Unknown,
     Refused(Refusal),
     /// A web page may be trying to reach the proxy through a browser.
-    Hostile,
+    Http,
 }
 
 impl Session {
     #[inline]
-    pub(super) fn admit(&self, request: &Request, may_ask: bool) -> Admission {
+    pub(super) fn permission(&self, request: &Request, may_ask: bool) -> Permission {
         match command::lookup(request) {
             Some(spec) if spec.route != Route::Container => self.judge(spec, request),
-            container => self.admit_unlisted(container, request, may_ask),
+            container => self.permission_for_unlisted(container, request, may_ask),
         }
     }
 
-    fn admit_unlisted(
+    fn permission_for_unlisted(
         &self,
         container: Option<&'static Spec>,
         request: &Request,
         may_ask: bool,
-    ) -> Admission {
+    ) -> Permission {
         if [&b"post"[..], b"host:"]
             .iter()
             .any(|word| request.name().eq_ignore_ascii_case(word))
         {
-            return Admission::Hostile;
+            return Permission::Http;
         }
         if !self.is_authenticated {
-            return Admission::Refused(NO_AUTH);
+            return Permission::Refused(NO_AUTH);
         }
         // What a newer CLIENT or ACL does could only be done to a shared connection.
         let is_learnable = container.is_none_or(|spec| !matches!(spec.name, "client" | "acl"));
-        let learned = self.lane.shards().learned(request).filter(|_| is_learnable);
+        let learned = self
+            .forwarder
+            .shards()
+            .learned(request)
+            .filter(|_| is_learnable);
         match learned.or(container) {
             Some(spec) if spec.route != Route::Container => self.judge(spec, request),
-            _ if may_ask && is_learnable && learned.is_none() => Admission::Unknown,
-            Some(spec) => Admission::Refused(unknown_subcommand(spec.name, request)),
-            None => Admission::Refused(unknown_command(request)),
+            _ if may_ask && is_learnable && learned.is_none() => Permission::Unknown,
+            Some(spec) => Permission::Refused(unknown_subcommand(spec.name, request)),
+            None => Permission::Refused(unknown_command(request)),
         }
     }
 
     #[inline]
-    fn judge(&self, spec: &'static Spec, request: &Request) -> Admission {
+    fn judge(&self, spec: &'static Spec, request: &Request) -> Permission {
         if !spec.accepts(request.count()) {
-            return Admission::Refused(wrong_arity(spec.name));
+            return Permission::Refused(wrong_arity(spec.name));
         }
         let is_plain = self.is_authenticated
             && self.subscriber.is_none()
@@ -67,16 +71,16 @@ impl Session {
             && !spec.guarded
             && !matches!(spec.route, Route::Unsupported(_));
         match (!is_plain).then(|| self.objection(spec)).flatten() {
-            None => Admission::Admitted(spec),
-            Some(refusal) => Admission::Refused(refusal),
+            None => Permission::Allowed(spec),
+            Some(refusal) => Permission::Refused(refusal),
         }
     }
 
     fn objection(&self, spec: &Spec) -> Option<Refusal> {
-        use command::Session::{Auth, Hello, Ping, Quit, Reset};
+        use command::Local::{Auth, Hello, Ping, Quit, Reset};
         let name = spec.name;
         if !self.is_authenticated
-            && !matches!(spec.route, Route::Session(Auth | Hello | Quit | Reset))
+            && !matches!(spec.route, Route::Local(Auth | Hello | Quit | Reset))
         {
             return Some(NO_AUTH);
         }
@@ -89,7 +93,7 @@ impl Session {
         } else if self.is_listening_only()
             && !matches!(
                 spec.route,
-                Route::Subscription(_) | Route::Session(Ping | Quit | Reset)
+                Route::Subscription(_) | Route::Local(Ping | Quit | Reset)
             )
         {
             format!(

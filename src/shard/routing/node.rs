@@ -6,13 +6,12 @@ use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use super::pinned::Wire;
-use crate::backend::{Backend, Dialect, Link};
+use crate::backend::{Backend, Dialect, Link, WatchedConnection};
 use crate::config::Address;
 
 /// Which of a node's shared connections a client uses. Keeping to one keeps its commands in order.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
-pub struct Track {
+pub struct LinkKey {
     pub dialect: Dialect,
     /// Below `server_connections`.
     pub number: usize,
@@ -26,8 +25,8 @@ pub struct Node {
     /// When it was last seen to accept MULTI.
     pub took_multi_at: Cell<Option<Instant>>,
     /// Private connections that nobody is using.
-    pub idle: RefCell<Vec<Wire>>,
-    links: RefCell<FxHashMap<Track, Rc<Link>>>,
+    pub idle: RefCell<Vec<WatchedConnection>>,
+    links: RefCell<FxHashMap<LinkKey, Rc<Link>>>,
 }
 
 impl Node {
@@ -44,15 +43,15 @@ impl Node {
     }
 
     #[inline]
-    pub fn link(&self, track: Track) -> Rc<Link> {
+    pub fn link(&self, link_key: LinkKey) -> Rc<Link> {
         let open = || {
             Rc::new(Link::new(
                 Rc::clone(&self.backend),
-                track.dialect,
+                link_key.dialect,
                 self.timeout,
             ))
         };
-        Rc::clone(self.links.borrow_mut().entry(track).or_insert_with(open))
+        Rc::clone(self.links.borrow_mut().entry(link_key).or_insert_with(open))
     }
 
     pub fn is_up(&self) -> bool {

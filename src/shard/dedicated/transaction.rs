@@ -6,16 +6,16 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::future::{join_all, try_join_all};
 
-use super::cluster::{Chase, is_redirection};
-use super::layout::Layout;
-use super::merge::{self, is_error};
-use super::node::Node;
-use super::pinned::Pinned;
-use super::{Answer, Lane, Place, Refusal, Shards, Stop};
 use crate::backend::Framing;
-use crate::command::{Route, Session, Spec, Topic};
+use crate::command::{Local, Route, Spec, Topic};
 use crate::config::CrossShard;
 use crate::resp::{Aggregate, Limits, Protocol, Request, encode};
+use crate::shard::cluster::{Redirects, is_redirection};
+use crate::shard::dedicated::Dedicated;
+use crate::shard::merge::{self, is_error};
+use crate::shard::routing::Layout;
+use crate::shard::routing::Node;
+use crate::shard::{Answer, Forwarder, Place, Refusal, Shards, Stop};
 
 const MULTI: Bytes = Bytes::from_static(b"*1\r\n$5\r\nMULTI\r\n");
 const EXEC: Bytes = Bytes::from_static(b"*1\r\n$4\r\nEXEC\r\n");
@@ -30,11 +30,11 @@ pub struct Watch {
     shards: Rc<Shards>,
     place: Place,
     /// `None` once the watch is broken, which counts as a change of its keys.
-    guard: Option<Guard>,
+    watcher: Option<Watcher>,
 }
 
-struct Guard {
-    pinned: Pinned,
+struct Watcher {
+    dedicated: Dedicated,
     preamble: &'static [Bytes],
 }
 
@@ -42,86 +42,96 @@ impl Watch {
     /// Adds a WATCH command's keys to those that are watched already.
     pub async fn add(
         earlier: Option<Self>,
-        lane: &Lane,
+        forwarder: &Forwarder,
         spec: &Spec,
         request: &Request,
     ) -> Result<Self, Stop> {
-        let layout = lane.shards.layout();
+        let layout = forwarder.shards.layout();
         let place = layout.place_of(spec, request, CrossShard::Refuse)?;
         let Some(mut watch) = earlier else {
-            return Self::begin(lane, place.unwrap_or_default(), request).await;
+            return Self::begin(forwarder, place.unwrap_or_default(), request).await;
         };
         layout.together(Some(watch.place), place)?;
-        if let Some(Guard { pinned, preamble }) = &mut watch.guard {
-            pinned.adopt(lane.dialect()).await?;
-            match pinned
+        if let Some(Watcher {
+            dedicated,
+            preamble,
+        }) = &mut watch.watcher
+        {
+            dedicated.adopt(forwarder.dialect()).await?;
+            match dedicated
                 .demand(&[*preamble, &[request.frame().clone()]].concat())
                 .await
             {
-                Err(Stop::Refused(reply)) if is_redirection(&reply) => watch.guard = None,
+                Err(Stop::Refused(reply)) if is_redirection(&reply) => watch.watcher = None,
                 other => other?,
             }
         }
         Ok(watch)
     }
 
-    async fn begin(lane: &Lane, place: Place, request: &Request) -> Result<Self, Stop> {
-        let mut chase = Chase::new(&lane.shards, place)?;
+    async fn begin(forwarder: &Forwarder, place: Place, request: &Request) -> Result<Self, Stop> {
+        let mut redirects = Redirects::new(&forwarder.shards, place)?;
         loop {
-            let mut pinned = Pinned::take(&chase.node, lane.dialect()).await?;
-            let preamble = chase.preamble();
-            match pinned
+            let mut dedicated = Dedicated::take(&redirects.node, forwarder.dialect()).await?;
+            let preamble = redirects.preamble();
+            match dedicated
                 .demand(&[preamble, &[request.frame().clone()]].concat())
                 .await
             {
-                Err(Stop::Refused(reply)) if chase.follows(&reply).await? => continue,
+                Err(Stop::Refused(reply)) if redirects.follows(&reply).await? => continue,
                 other => other?,
             }
-            let (shards, guard) = (Rc::clone(&lane.shards), Some(Guard { pinned, preamble }));
+            let (shards, watcher) = (
+                Rc::clone(&forwarder.shards),
+                Some(Watcher {
+                    dedicated,
+                    preamble,
+                }),
+            );
             return Ok(Self {
                 shards,
                 place,
-                guard,
+                watcher,
             });
         }
     }
 
     /// Gives the connection back, in the background.
     pub fn end(self) {
-        if let Some(guard) = self.guard {
-            tokio::task::spawn_local(guard.pinned.release_after("UNWATCH"));
+        if let Some(watcher) = self.watcher {
+            tokio::task::spawn_local(watcher.dedicated.release_after("UNWATCH"));
         }
     }
 
     /// The connection, if it still guards the keys and is the right one for commands in `place`.
-    fn into_guard(self, lane: &Lane, place: Option<Place>) -> Option<Guard> {
-        let layout = lane.shards.layout();
-        let mut guard = self.guard?;
-        let is_in_place = Rc::ptr_eq(&self.shards, &lane.shards)
+    fn into_watcher(self, forwarder: &Forwarder, place: Option<Place>) -> Option<Watcher> {
+        let layout = forwarder.shards.layout();
+        let mut watcher = self.watcher?;
+        let is_in_place = Rc::ptr_eq(&self.shards, &forwarder.shards)
             && layout.together(Some(self.place), place).is_ok();
-        (is_in_place && guard.pinned.is_open()).then_some(guard)
+        (is_in_place && watcher.dedicated.is_open()).then_some(watcher)
     }
 }
 
 /// The commands since MULTI.
 #[derive(Default)]
-pub struct Batch {
+pub struct QueuedCommands {
     commands: Vec<(&'static Spec, Request)>,
     place: Option<Place>,
     bytes: usize,
 }
 
-impl Batch {
+impl QueuedCommands {
     pub fn push(
         &mut self,
-        lane: &Lane,
+        forwarder: &Forwarder,
         watch: Option<&Watch>,
         spec: &'static Spec,
         request: Request,
     ) -> Result<(), Refusal> {
-        let layout = lane.shards.layout();
+        let layout = forwarder.shards.layout();
         let so_far = self.place.or(watch.map(|watch| watch.place));
-        self.place = layout.together(so_far, place_of(lane, &layout, spec, &request)?)?;
+        self.place = layout.together(so_far, place_of(forwarder, &layout, spec, &request)?)?;
         self.bytes += request.frame().len() + OVERHEAD_BYTES;
         if self.bytes > MAX_BYTES {
             let text = format!("ERR the transaction is too large (the limit is {MAX_BYTES} bytes)");
@@ -131,20 +141,23 @@ impl Batch {
         Ok(())
     }
 
-    pub async fn run(&self, lane: &Lane, watch: Option<Watch>) -> Answer {
+    pub async fn run(&self, forwarder: &Forwarder, watch: Option<Watch>) -> Answer {
         // Found again, since the shards may have changed while the commands came in.
-        let layout = lane.shards.layout();
+        let layout = forwarder.shards.layout();
         let place = self
             .commands
             .iter()
             .try_fold(None, |place, (spec, request)| {
-                layout.together(place, place_of(lane, &layout, spec, request)?)
+                layout.together(place, place_of(forwarder, &layout, spec, request)?)
             })?;
         match (watch, place) {
-            (Some(watch), _) => self.run_watched(lane, watch.into_guard(lane, place)).await,
+            (Some(watch), _) => {
+                self.run_watched(forwarder, watch.into_watcher(forwarder, place))
+                    .await
+            }
             (None, _) if self.commands.is_empty() => Ok(Bytes::from_static(b"*0\r\n")),
-            (None, Some(place)) => self.run_unwatched(lane, place).await,
-            (None, None) => self.run_unwatched(lane, layout.any_place()?).await,
+            (None, Some(place)) => self.run_unwatched(forwarder, place).await,
+            (None, None) => self.run_unwatched(forwarder, layout.any_place()?).await,
         }
     }
 
@@ -155,48 +168,49 @@ impl Batch {
         selects.last()?.0.1.arg(1)
     }
 
-    async fn run_watched(&self, lane: &Lane, guard: Option<Guard>) -> Answer {
-        if let Some(Guard {
-            mut pinned,
+    async fn run_watched(&self, forwarder: &Forwarder, watcher: Option<Watcher>) -> Answer {
+        if let Some(Watcher {
+            mut dedicated,
             preamble,
-        }) = guard
+        }) = watcher
         {
-            pinned.adopt(lane.dialect()).await?;
-            let reply = self.run_pinned(pinned, preamble).await?;
-            if !(lane.shards.cluster.is_some() && is_redirection(&reply)) {
+            dedicated.adopt(forwarder.dialect()).await?;
+            let reply = self.run_dedicated(dedicated, preamble).await?;
+            if !(forwarder.shards.cluster.is_some() && is_redirection(&reply)) {
                 return Ok(reply);
             }
-            lane.shards.doubt_layout();
+            forwarder.shards.request_layout_refresh();
         }
-        Ok(Bytes::from_static(match lane.dialect().protocol {
+        Ok(Bytes::from_static(match forwarder.dialect().protocol {
             Protocol::Resp2 => b"*-1\r\n",
             Protocol::Resp3 => b"_\r\n",
         }))
     }
 
-    async fn run_unwatched(&self, lane: &Lane, place: Place) -> Answer {
-        let mut chase = Chase::new(&lane.shards, place)?;
+    async fn run_unwatched(&self, forwarder: &Forwarder, place: Place) -> Answer {
+        let mut redirects = Redirects::new(&forwarder.shards, place)?;
         loop {
             let reply = if self.selects() {
-                let pinned = Pinned::take(&chase.node, lane.dialect()).await?;
-                self.run_pinned(pinned, chase.preamble()).await?
+                let dedicated = Dedicated::take(&redirects.node, forwarder.dialect()).await?;
+                self.run_dedicated(dedicated, redirects.preamble()).await?
             } else {
-                self.run_shared(&chase.node, lane, chase.preamble()).await?
+                self.run_shared(&redirects.node, forwarder, redirects.preamble())
+                    .await?
             };
-            if !chase.follows(&reply).await? {
+            if !redirects.follows(&reply).await? {
                 return Ok(reply);
             }
         }
     }
 
-    async fn run_shared(&self, node: &Node, lane: &Lane, preamble: &[Bytes]) -> Answer {
-        check_multi(node, lane).await?;
+    async fn run_shared(&self, node: &Node, forwarder: &Forwarder, preamble: &[Bytes]) -> Answer {
+        check_multi(node, forwarder).await?;
         let frames = [preamble, &[MULTI]]
             .concat()
             .into_iter()
             .chain(self.closing());
         let calls = node
-            .link(lane.track)
+            .link(forwarder.link_key)
             .call_together(&frames.collect::<Vec<_>>(), self.framing());
         let mut outcomes = join_all(calls).await;
         // Only EXEC's outcome tells whether anything may have run.
@@ -212,13 +226,13 @@ impl Batch {
         Ok(conclusion(replies))
     }
 
-    async fn run_pinned(&self, mut pinned: Pinned, preamble: &[Bytes]) -> Answer {
+    async fn run_dedicated(&self, mut dedicated: Dedicated, preamble: &[Bytes]) -> Answer {
         // Nobody else waits on this connection, so the commands can wait for MULTI's answer.
-        pinned.demand(&[preamble, &[MULTI]].concat()).await?;
+        dedicated.demand(&[preamble, &[MULTI]].concat()).await?;
         let closing: Vec<Bytes> = self.closing().collect();
-        let reply = conclusion(pinned.exchange(&closing, self.framing()).await?);
+        let reply = conclusion(dedicated.exchange(&closing, self.framing()).await?);
         if !self.selects() && !is_error(&reply) {
-            pinned.release();
+            dedicated.release();
         }
         Ok(reply)
     }
@@ -239,11 +253,11 @@ impl Batch {
 }
 
 fn is_select(spec: &Spec) -> bool {
-    spec.route == Route::Session(Session::Select)
+    spec.route == Route::Local(Local::Select)
 }
 
 fn place_of(
-    lane: &Lane,
+    forwarder: &Forwarder,
     layout: &Layout,
     spec: &Spec,
     request: &Request,
@@ -253,16 +267,16 @@ fn place_of(
         Route::Publish(Topic::ShardChannel) if layout.is_cluster() => {
             layout.locate(request.arg(1).unwrap_or_default()).map(Some)
         }
-        _ => layout.place_of(spec, request, lane.shards.settings.cross_shard),
+        _ => layout.place_of(spec, request, forwarder.shards.settings.cross_shard),
     }
 }
 
 /// Where an ACL forbids MULTI, the commands sent behind it would run one by one.
-async fn check_multi(node: &Node, lane: &Lane) -> Result<(), Stop> {
+async fn check_multi(node: &Node, forwarder: &Forwarder) -> Result<(), Stop> {
     let took_multi_at = node.took_multi_at.get();
     if took_multi_at.is_none_or(|at| at.elapsed() > MULTI_TRUST) {
         let replies = try_join_all(
-            node.link(lane.track)
+            node.link(forwarder.link_key)
                 .call_together(&[MULTI, EXEC], Framing::Trusted),
         );
         let replies = replies.await.map_err(Stop::before_sending)?;

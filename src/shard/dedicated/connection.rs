@@ -2,54 +2,30 @@
 
 use std::future::poll_fn;
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker, ready};
+use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
-use futures::FutureExt;
-use futures::future::LocalBoxFuture;
 
-use super::Stop;
-use super::merge::{first_error, is_error};
-use super::node::Node;
-use crate::backend::{Connection, Dialect, Error, Failure, Framing};
+use crate::backend::{Dialect, Error, Failure, Framing, WatchedConnection};
 use crate::resp::{self, Protocol, encode};
+use crate::shard::Stop;
+use crate::shard::merge::{first_error, is_error};
+use crate::shard::routing::Node;
 
 /// For each node and worker. More than this are closed after use.
 const MAX_IDLE: usize = 64;
 
-pub struct Wire {
-    connection: Connection,
-    dialect: Dialect,
-    moved: LocalBoxFuture<'static, Error>,
-}
-
-impl Wire {
-    fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
-        if let Poll::Ready(error) = self.moved.poll_unpin(cx) {
-            self.moved = Box::pin(std::future::ready(error.clone()));
-            return Poll::Ready(Err(error));
-        }
-        let _ = self.connection.poll_flush(cx)?;
-        self.connection.poll_frame(cx)
-    }
-
-    fn is_quiet(&mut self) -> bool {
-        self.poll_frame(&mut Context::from_waker(Waker::noop()))
-            .is_pending()
-    }
-}
-
 /// Dropping it closes the connection, so state can reach another client only through `release`.
-pub struct Pinned {
+pub struct Dedicated {
     pub node: Rc<Node>,
-    wire: Wire,
+    watched: WatchedConnection,
 }
 
-impl Pinned {
+impl Dedicated {
     pub async fn take(node: &Rc<Node>, dialect: Dialect) -> Result<Self, Failure> {
         let node = Rc::clone(node);
-        if let Some(wire) = take_idle(&node, dialect) {
-            return Ok(Self { node, wire });
+        if let Some(watched) = take_idle(&node, dialect) {
+            return Ok(Self { node, watched });
         }
         let mut moved = Box::pin(node.backend.moved());
         let connecting = async {
@@ -62,12 +38,12 @@ impl Pinned {
         let connection = within_timeout(&node, connecting)
             .await
             .map_err(|error| failed(&node, error, false))?;
-        let wire = Wire {
+        let watched = WatchedConnection {
             connection,
             dialect,
             moved,
         };
-        Ok(Self { node, wire })
+        Ok(Self { node, watched })
     }
 
     /// For a connection with no transaction, watch, subscription or reply outstanding.
@@ -76,7 +52,7 @@ impl Pinned {
         if idle.len() == MAX_IDLE {
             idle.remove(0);
         }
-        idle.push(self.wire);
+        idle.push(self.watched);
     }
 
     /// Ends a watch or a transaction with `command`, and releases the connection if that worked.
@@ -88,16 +64,16 @@ impl Pinned {
 
     /// False once the server has closed it.
     pub fn is_open(&mut self) -> bool {
-        self.wire.is_quiet()
+        self.watched.is_quiet()
     }
 
     /// Follows its client to another database or protocol.
     pub async fn adopt(&mut self, dialect: Dialect) -> Result<(), Stop> {
         let mut commands = Vec::new();
-        if dialect.db != self.wire.dialect.db {
+        if dialect.db != self.watched.dialect.db {
             commands.push(select(dialect.db));
         }
-        if dialect.protocol != self.wire.dialect.protocol {
+        if dialect.protocol != self.watched.dialect.protocol {
             let version = if dialect.protocol == Protocol::Resp3 {
                 "3"
             } else {
@@ -106,7 +82,7 @@ impl Pinned {
             commands.push(encode::command(&["HELLO", version]));
         }
         self.demand(&commands).await?;
-        self.wire.dialect = dialect;
+        self.watched.dialect = dialect;
         Ok(())
     }
 
@@ -137,9 +113,9 @@ impl Pinned {
     }
 
     async fn receive_checked(&mut self, count: usize) -> Result<Vec<Bytes>, Failure> {
-        let Wire {
+        let WatchedConnection {
             connection, moved, ..
-        } = &mut self.wire;
+        } = &mut self.watched;
         let replies = async {
             tokio::select! {
                 biased;
@@ -160,7 +136,7 @@ impl Pinned {
         let metrics = &self.node.backend.metrics;
         metrics.requests.increment();
         metrics.request_bytes.add(command.len());
-        self.wire.connection.output.push(command);
+        self.watched.connection.output.push(command);
     }
 
     /// The next frame, within the pool's `timeout`.
@@ -183,7 +159,7 @@ impl Pinned {
         let reply = tokio::select! {
             biased;
             reply = poll_fn(|cx| self.poll_frame(cx)) => reply.map(resp::detach),
-            () = interrupt => return self.last_words().await,
+            () = interrupt => return self.cancel().await,
         };
         let reply = reply.map_err(|error| failed(&self.node, error, true))?;
         // A module's error may hold a line break, and then more of it is still to come.
@@ -194,7 +170,7 @@ impl Pinned {
     }
 
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
-        let frame = ready!(self.wire.poll_frame(cx))?;
+        let frame = ready!(self.watched.poll_frame(cx))?;
         self.record(&frame);
         Poll::Ready(Ok(frame))
     }
@@ -206,8 +182,8 @@ impl Pinned {
         backend.metrics.response_bytes.add(frame.len());
     }
 
-    async fn last_words(mut self) -> Result<Option<Bytes>, Failure> {
-        let connection = &mut self.wire.connection;
+    async fn cancel(mut self) -> Result<Option<Bytes>, Failure> {
+        let connection = &mut self.watched.connection;
         let reply = async {
             poll_fn(|cx| connection.poll_flush(cx)).await?;
             poll_fn(|cx| connection.poll_shutdown(cx)).await?;
@@ -225,13 +201,15 @@ pub fn select(db: u32) -> Bytes {
     encode::command(&["SELECT", &db.to_string()])
 }
 
-fn take_idle(node: &Node, dialect: Dialect) -> Option<Wire> {
+fn take_idle(node: &Node, dialect: Dialect) -> Option<WatchedConnection> {
     let mut idle = node.idle.borrow_mut();
     loop {
-        let index = idle.iter().rposition(|wire| wire.dialect == dialect)?;
-        let mut wire = idle.remove(index);
-        if wire.is_quiet() {
-            return Some(wire);
+        let index = idle
+            .iter()
+            .rposition(|watched| watched.dialect == dialect)?;
+        let mut watched = idle.remove(index);
+        if watched.is_quiet() {
+            return Some(watched);
         }
     }
 }
