@@ -4,45 +4,15 @@ use std::time::Duration;
 
 use super::endpoint::{self, Access, Seen};
 use super::error::Result;
-use super::field::{self, Field, Keys, MAX_NUMBER, Section};
+use super::field::{self, Field, MAX_NUMBER, Section};
 use super::model::{Group, Locks, RestartGuard};
-use super::{Context, credentials, pool};
-
-pub const KEYS: Keys = Keys {
-    advice,
-    ..Keys::new(&[
-        "masters",
-        "groups",
-        "prefix",
-        "max_ttl",
-        "timeout",
-        "clock_drift_factor",
-        "retry_count",
-        "retry_delay",
-        "restart_guard",
-        "allow_eviction",
-        "max_waiters",
-        "auth",
-        "tls",
-    ])
-};
+use super::{Context, credentials, keys};
 
 /// The proxy keeps its own keys on the masters under this.
 const RESERVED_PREFIX: &str = "redlock-proxy:";
 const MAX_PREFIX_BYTES: usize = 256;
 const MINUTE_MS: u32 = 60_000;
 const DAY_MS: u32 = 24 * 60 * MINUTE_MS;
-
-fn advice(key: &str) -> Option<&'static str> {
-    match key {
-        "servers" => Some("write `masters` for lock masters, or indent it less for shards"),
-        "redis_auth" | "password" => Some("write `auth: {password: ...}`"),
-        _ => pool::KEYS
-            .known
-            .contains(&key)
-            .then_some("it belongs to the pool: indent it less"),
-    }
-}
 
 impl Locks {
     fn with_defaults(groups: Vec<Group>, restart_guard: Option<RestartGuard>) -> Self {
@@ -77,7 +47,7 @@ pub fn read(block: Option<&Field>, context: &mut Context) -> Result<Locks> {
     if block.is_null() {
         return Err(block.error("is empty; list `masters` under it, or write `locks: {}` to keep each lock on one shard"));
     }
-    let section = block.section(&KEYS)?;
+    let section = block.section(&keys::LOCKS)?;
     let groups = groups(&section, context)?;
     let several_masters = master_count(&groups) > 1;
     let guard = section.read("restart_guard", |field| {

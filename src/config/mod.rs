@@ -11,6 +11,7 @@ mod endpoint;
 mod error;
 mod field;
 mod flags;
+mod keys;
 mod listen;
 mod locks;
 mod model;

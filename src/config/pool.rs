@@ -4,63 +4,11 @@ use std::sync::Arc;
 
 use super::endpoint::Seen;
 use super::error::{ConfigError, Result};
-use super::field::{self, Field, Keys, MAX_NUMBER, Section};
+use super::field::{self, Field, MAX_NUMBER, Section};
 use super::listen::Listeners;
 use super::model::{Pool, Source};
 use super::yaml::Document;
-use super::{Context, credentials, data, locks, tls};
-
-pub const KEYS: Keys = Keys {
-    advice,
-    ..Keys::new(&[
-        "listen",
-        "servers",
-        "redis",
-        "hash",
-        "distribution",
-        "hash_tag",
-        "timeout",
-        "backlog",
-        "client_connections",
-        "tcpkeepalive",
-        "redis_auth",
-        "redis_db",
-        "preconnect",
-        "auto_eject_hosts",
-        "server_connections",
-        "server_retry_timeout",
-        "server_failure_limit",
-        "locks",
-        "allow_commands",
-        "deny_commands",
-        "cross_shard",
-        "db",
-        "cluster",
-        "sentinels",
-        "client_auth",
-        "server_auth",
-        "sentinel_auth",
-        "client_tls",
-        "server_tls",
-        "sentinel_tls",
-    ])
-};
-
-fn advice(key: &str) -> Option<&'static str> {
-    Some(match key {
-        "protocol" => "twemproxy never had it: write `redis: true`",
-        "database" => "twemproxy never had it: write `db`",
-        "reuseport" => {
-            "twemproxy 0.5.0 does not have it: remove it, and use --threads for more cores"
-        }
-        "password" | "auth" => {
-            "write `redis_auth`, `client_auth` or `server_auth`, or indent it further"
-        }
-        "tls" => "write `client_tls` or `server_tls`, or indent it under `locks`",
-        _ if locks::KEYS.known.contains(&key) => "it belongs under `locks`: indent it there",
-        _ => return None,
-    })
-}
+use super::{Context, credentials, data, keys, locks, tls};
 
 pub fn read_all(document: &Document, context: &mut Context) -> Result<Vec<Arc<Pool>>> {
     let entries = Field::root(&document.root).entries().unwrap_or_default();
@@ -80,11 +28,11 @@ pub fn read_all(document: &Document, context: &mut Context) -> Result<Vec<Arc<Po
 }
 
 fn why_no_pool(name: &str, field: &Field) -> ConfigError {
-    if KEYS.known.contains(&name) && (!field.is_map() || name == "locks") {
+    if keys::POOL.known.contains(&name) && (!field.is_map() || name == "locks") {
         return field
             .error("this setting is in no pool; indent it under a pool's name, such as `main:`");
     }
-    match field.section(&KEYS) {
+    match field.section(&keys::POOL) {
         Ok(_) => {
             field.error("the pool has no `listen`; add one, such as `listen: 127.0.0.1:22121`")
         }
@@ -99,7 +47,7 @@ fn read(
     context: &mut Context,
 ) -> Result<Pool> {
     field::check_name(name, field)?;
-    let section = field.section(&KEYS)?;
+    let section = field.section(&keys::POOL)?;
     refuse_memcached(&section)?;
     if section.get("client_auth").is_some() && section.get("server_auth").is_some() {
         section.refuse(

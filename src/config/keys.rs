@@ -1,0 +1,85 @@
+//! The keys of a pool and of its `locks` block, and what to say of one that is in the wrong place.
+
+use super::field::Keys;
+
+pub const POOL: Keys = Keys {
+    advice: advice_in_pool,
+    ..Keys::new(&[
+        "listen",
+        "servers",
+        "redis",
+        "hash",
+        "distribution",
+        "hash_tag",
+        "timeout",
+        "backlog",
+        "client_connections",
+        "tcpkeepalive",
+        "redis_auth",
+        "redis_db",
+        "preconnect",
+        "auto_eject_hosts",
+        "server_connections",
+        "server_retry_timeout",
+        "server_failure_limit",
+        "locks",
+        "allow_commands",
+        "deny_commands",
+        "cross_shard",
+        "db",
+        "cluster",
+        "sentinels",
+        "client_auth",
+        "server_auth",
+        "sentinel_auth",
+        "client_tls",
+        "server_tls",
+        "sentinel_tls",
+    ])
+};
+
+fn advice_in_pool(key: &str) -> Option<&'static str> {
+    Some(match key {
+        "protocol" => "twemproxy never had it: write `redis: true`",
+        "database" => "twemproxy never had it: write `db`",
+        "reuseport" => {
+            "twemproxy 0.5.0 does not have it: remove it, and use --threads for more cores"
+        }
+        "password" | "auth" => {
+            "write `redis_auth`, `client_auth` or `server_auth`, or indent it further"
+        }
+        "tls" => "write `client_tls` or `server_tls`, or indent it under `locks`",
+        _ if LOCKS.known.contains(&key) => "it belongs under `locks`: indent it there",
+        _ => return None,
+    })
+}
+
+pub const LOCKS: Keys = Keys {
+    advice: advice_in_locks,
+    ..Keys::new(&[
+        "masters",
+        "groups",
+        "prefix",
+        "max_ttl",
+        "timeout",
+        "clock_drift_factor",
+        "retry_count",
+        "retry_delay",
+        "restart_guard",
+        "allow_eviction",
+        "max_waiters",
+        "auth",
+        "tls",
+    ])
+};
+
+fn advice_in_locks(key: &str) -> Option<&'static str> {
+    match key {
+        "servers" => Some("write `masters` for lock masters, or indent it less for shards"),
+        "redis_auth" | "password" => Some("write `auth: {password: ...}`"),
+        _ => POOL
+            .known
+            .contains(&key)
+            .then_some("it belongs to the pool: indent it less"),
+    }
+}
