@@ -3,21 +3,17 @@
 use std::net::Ipv6Addr;
 use std::path::PathBuf;
 
-use percent_encoding::percent_decode_str;
-use url::{Host, Url};
-
 use super::field::{MAX_NUMBER, digits};
-use super::model::{Address, Credentials, Listen, Secret};
+use super::model::{Address, Credentials, Listen};
+use super::redis_url::{self, BAD_URL};
 
 type Result<T> = std::result::Result<T, &'static str>;
 
-const REDIS_PORT: u16 = 6379;
 /// twemproxy leaves this port out of a server's name, for libmemcached's sake.
 const MEMCACHED_PORT: u16 = 11211;
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 
 const BAD_LINE: &str = "not an address; write host:port, host:port:weight, /path:weight or a redis:// URL, then a name with no spaces if you want one";
-const BAD_URL: &str = "not a usable URL; write redis://user:password@host:port, and percent-encode spaces and any of @ / ? # % in the password";
 const BAD_HOST: &str = "the host is not a name or an IP address; write one such as redis.example.com, 10.0.0.1 or \"[::1]\" (credentials need a redis:// URL)";
 
 /// One entry of `servers`, `masters`, `cluster` or `sentinels`.
@@ -130,54 +126,13 @@ fn parse_socket(address: &str, name: Option<&str>) -> Result<Line> {
 }
 
 fn parse_url(text: &str) -> Result<Line> {
-    let url = Url::parse(text).map_err(|_| BAD_URL)?;
-    let wants_tls = match url.scheme() {
-        "redis" => false,
-        "rediss" => true,
-        _ => {
-            return Err(
-                "only redis:// and rediss:// URLs are known; write a Unix socket as its /path",
-            );
-        }
-    };
-    if url.query().is_some() || url.fragment().is_some() {
-        return Err(BAD_URL);
-    }
-    let wants_db_zero = match url.path().trim_start_matches('/') {
-        "" => false,
-        "0" => true,
-        path if digits::<u32>(path).is_some() => {
-            return Err(
-                "a URL cannot choose a database; remove the number, and set `db` if these are shards",
-            );
-        }
-        _ => return Err(BAD_URL),
-    };
-    let host = match url.host().ok_or(BAD_URL)? {
-        Host::Ipv6(address) => address.to_string(),
-        host => host.to_string(),
-    };
+    let url = redis_url::parse(text)?;
     Ok(Line {
-        credentials: url_credentials(&url)?,
-        wants_tls,
-        wants_db_zero,
-        ..Line::tcp(&host, &url.port().unwrap_or(REDIS_PORT).to_string(), 1)?
+        credentials: url.credentials,
+        wants_tls: url.wants_tls,
+        wants_db_zero: url.wants_db_zero,
+        ..Line::tcp(&url.host, &url.port.to_string(), 1)?
     })
-}
-
-fn url_credentials(url: &Url) -> Result<Option<Credentials>> {
-    let decode = |text| percent_decode_str(text).decode_utf8().map_err(|_| BAD_URL);
-    match (url.username(), url.password()) {
-        ("", None) => Ok(None),
-        // Some clients take a lone word for the user, and others for the password.
-        (_, None) => Err(
-            "the URL has one word before `@`; write user:password@, or :password@ for the default user",
-        ),
-        (user, Some(password)) => {
-            let password = Secret::new(decode(password)?.into_owned());
-            Ok(Some(Credentials::of(&decode(user)?, password)))
-        }
-    }
 }
 
 /// The host without its brackets. Names are not looked up: they may not resolve yet.

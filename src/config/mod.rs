@@ -16,6 +16,7 @@ mod listen;
 mod locks;
 mod model;
 mod pool;
+mod redis_url;
 mod sources;
 #[cfg(test)]
 mod tests;

@@ -2,6 +2,7 @@
 
 mod meaning;
 mod spelling;
+mod urls;
 
 use std::io;
 use std::path::Path;
