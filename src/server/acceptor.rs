@@ -9,27 +9,27 @@ use futures::FutureExt;
 use nix::errno::Errno;
 use tokio::time::sleep;
 
-use super::admission::Admission;
+use super::dispatcher::Dispatcher;
 use super::listener::Listener;
 use super::worker::PoolPlan;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 
-pub async fn accept_clients(listener: Rc<Listener>, pool: PoolPlan, admission: Rc<Admission>) {
+pub async fn accept_clients(listener: Rc<Listener>, pool: PoolPlan, dispatcher: Rc<Dispatcher>) {
     // Given up when descriptors run out, so that a client is refused and not left hanging.
     let mut spare = None;
     loop {
         spare = spare.or_else(|| File::open("/dev/null").ok());
         match listener.accept().await {
-            Ok((socket, peer)) => admission.admit(socket, peer, &pool).await,
+            Ok((socket, peer)) => dispatcher.dispatch(socket, peer, &pool).await,
             Err(error) if is_exhaustion(&error) && spare.take().is_some() => {
                 if let Some(Ok((socket, _))) = listener.accept().now_or_never() {
-                    admission.refuse(socket, &pool, "the proxy is out of file descriptors");
+                    dispatcher.refuse(socket, &pool, "the proxy is out of file descriptors");
                 }
             }
             Err(error) if error.kind() == ErrorKind::ConnectionAborted => {}
             Err(error) => {
-                admission.complain(&pool, &error.to_string());
+                dispatcher.log_refusal(&pool, &error.to_string());
                 sleep(PAUSE_AFTER_FAILURE).await;
             }
         }

@@ -14,12 +14,12 @@ use crate::config::{Listen, Pool};
 
 /// A `listen` setting with its host name resolved, so that two spellings of it are equal.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Place {
+pub enum ListenAddress {
     Tcp(SocketAddr),
     Unix(PathBuf),
 }
 
-impl Place {
+impl ListenAddress {
     pub async fn resolve(listen: &Listen) -> io::Result<Self> {
         match listen {
             Listen::Unix { path, .. } => Ok(Self::Unix(path.clone())),
@@ -40,7 +40,7 @@ impl Place {
 }
 
 pub struct Listener {
-    pub place: Place,
+    pub place: ListenAddress,
     kind: Kind,
 }
 
@@ -51,14 +51,14 @@ enum Kind {
 
 impl Listener {
     /// `leaving` are listeners on the same port that will close once this one has taken over.
-    pub fn bind(place: Place, pool: &Pool, leaving: &[&Self]) -> io::Result<Self> {
+    pub fn bind(place: ListenAddress, pool: &Pool, leaving: &[&Self]) -> io::Result<Self> {
         let (socket, address) = match &place {
-            Place::Tcp(address) => {
+            ListenAddress::Tcp(address) => {
                 let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
                 socket.set_reuse_address(true)?;
                 (socket, SockAddr::from(*address))
             }
-            Place::Unix(path) => {
+            ListenAddress::Unix(path) => {
                 remove_stale_socket(path)?;
                 let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
                 (socket, SockAddr::unix(path)?)

@@ -1,11 +1,11 @@
 //! Listeners, workers, reload and drain, and the conversation with each client.
 //!
 //! The main thread runs the `Supervisor`, which owns the listeners. It hands each client that it
-//! admits to a worker thread, which has its own `Pool`s and shares nothing with the others.
+//! accepts to a worker thread, which has its own `Pool`s and shares nothing with the others.
 
 mod acceptor;
-mod admission;
 mod client;
+mod dispatcher;
 mod listener;
 mod pool;
 mod supervisor;

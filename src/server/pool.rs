@@ -4,10 +4,10 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Waker;
 
 use tokio::sync::Notify;
 
-use super::client::Replies;
 use crate::config;
 use crate::lock::Locks;
 use crate::metrics::PoolMetrics;
@@ -25,7 +25,7 @@ pub struct Pool {
     /// Rises with every reload, so that a client can tell cheaply that its copies are old.
     generation: Cell<u64>,
     draining: Cell<bool>,
-    clients: RefCell<HashMap<u64, Rc<Replies>>>,
+    clients: RefCell<HashMap<u64, Waker>>,
     client_left: Notify,
 }
 
@@ -72,10 +72,7 @@ impl Pool {
     }
 
     fn wake_clients(&self) {
-        self.clients
-            .borrow()
-            .values()
-            .for_each(|client| client.wake());
+        self.clients.borrow().values().for_each(Waker::wake_by_ref);
     }
 
     pub(super) fn shards(&self) -> Rc<Shards> {
@@ -90,7 +87,7 @@ impl Pool {
         self.draining.get()
     }
 
-    pub(super) fn join(&self, id: u64, client: Rc<Replies>) {
+    pub(super) fn join(&self, id: u64, client: Waker) {
         self.clients.borrow_mut().insert(id, client);
     }
 

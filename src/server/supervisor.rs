@@ -11,8 +11,8 @@ use tokio::task::JoinSet;
 use tracing::{info, warn};
 
 use super::acceptor::accept_clients;
-use super::admission::{Admission, settle_max_clients};
-use super::listener::{Listener, Place};
+use super::dispatcher::{Dispatcher, settle_max_clients};
+use super::listener::{ListenAddress, Listener};
 use super::pool::PoolId;
 use super::worker::{PoolPlan, Worker};
 use crate::admin::Status;
@@ -27,7 +27,7 @@ pub struct Options {
 
 pub struct Supervisor {
     workers: Rc<[Worker]>,
-    admission: Rc<Admission>,
+    dispatcher: Rc<Dispatcher>,
     status: Arc<Status>,
     pools: Vec<(PoolPlan, Rc<Listener>)>,
     acceptors: JoinSet<()>,
@@ -49,7 +49,7 @@ impl Supervisor {
         }
         let workers: Rc<[Worker]> = workers.into();
         let mut supervisor = Self {
-            admission: Rc::new(Admission::new(Rc::clone(&workers), max_clients)),
+            dispatcher: Rc::new(Dispatcher::new(Rc::clone(&workers), max_clients)),
             workers,
             status,
             pools: Vec::new(),
@@ -87,8 +87,8 @@ impl Supervisor {
                 warn!(pool, %address, %error, "cannot set the socket's mode and backlog");
             }
             info!(pool, %address, "listening");
-            let admission = Rc::clone(&self.admission);
-            let acceptor = accept_clients(Rc::clone(listener), plan.clone(), admission);
+            let dispatcher = Rc::clone(&self.dispatcher);
+            let acceptor = accept_clients(Rc::clone(listener), plan.clone(), dispatcher);
             self.acceptors.spawn_local(acceptor);
         }
         Ok(())
@@ -108,7 +108,7 @@ impl Supervisor {
             |pool: &config::Pool| format!("pool {:?} cannot listen on {}", pool.name, pool.listen);
         let mut places = Vec::new();
         for pool in &config.pools {
-            let place = Place::resolve(&pool.listen).await;
+            let place = ListenAddress::resolve(&pool.listen).await;
             let place = place.with_context(|| blame(pool))?;
             anyhow::ensure!(
                 !places.contains(&place),
@@ -118,7 +118,7 @@ impl Supervisor {
             places.push(place);
         }
         let current = || self.pools.iter().map(|(_, listener)| listener);
-        let listener_at = |(pool, place): (&Arc<config::Pool>, &Place)| {
+        let listener_at = |(pool, place): (&Arc<config::Pool>, &ListenAddress)| {
             if let Some(kept) = current().find(|listener| listener.place == *place) {
                 return Ok(Rc::clone(kept));
             }
@@ -135,7 +135,7 @@ impl Supervisor {
     /// A pool carries on from the running one of its name, or else from the one whose listener or
     /// port it takes over: a rename must not make it forget the leases that it gave out.
     fn predecessors(&self, config: &Config, listeners: &[Rc<Listener>]) -> Vec<Option<PoolPlan>> {
-        type Likeness = fn((&str, &Place), (&str, &Place)) -> bool;
+        type Likeness = fn((&str, &ListenAddress), (&str, &ListenAddress)) -> bool;
         let closest_first: [Likeness; 3] = [
             |(old, _), (new, _)| old == new,
             |(_, old), (_, new)| old == new,

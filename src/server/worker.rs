@@ -22,7 +22,7 @@ use crate::backend::Stream;
 use crate::config;
 use crate::metrics::{Gauge, Held, PoolMetrics};
 
-const MAX_QUEUED_ORDERS: usize = 256;
+const MAX_QUEUED_MESSAGES: usize = 256;
 const MAX_HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// A vanished host is noticed 15 + 6 × 5 = 45 s after its last packet, and its KEEPALIVE locks
@@ -45,17 +45,17 @@ pub struct PoolPlan {
     pub metrics: Arc<PoolMetrics>,
 }
 
-pub struct Client {
+pub struct NewClient {
     pub pool: PoolId,
     pub socket: Socket,
     pub peer: String,
     /// Counts the client in its pool.
-    pub seat: Held,
+    pub in_pool_count: Held,
 }
 
-enum Order {
+enum Message {
     /// With what counts the client on this worker.
-    Serve(Client, Held),
+    Serve(NewClient, Held),
     /// Run exactly these pools, and drain the others.
     Run(Vec<PoolPlan>, oneshot::Sender<()>),
     /// Answer once every pool that was dropped has drained.
@@ -64,13 +64,13 @@ enum Order {
 
 /// The supervisor's handle on a worker.
 pub struct Worker {
-    orders: mpsc::Sender<Order>,
+    messages: mpsc::Sender<Message>,
     clients: Gauge,
 }
 
 impl Worker {
     pub async fn start(number: usize, drain_timeout: Duration) -> io::Result<Self> {
-        let (orders, inbox) = mpsc::channel(MAX_QUEUED_ORDERS);
+        let (messages, inbox) = mpsc::channel(MAX_QUEUED_MESSAGES);
         let (report, started) = oneshot::channel();
         let thread = std::thread::Builder::new().name(format!("worker-{number}"));
         thread.spawn(move || {
@@ -78,37 +78,37 @@ impl Worker {
             match builder.enable_all().build_local(LocalOptions::default()) {
                 Ok(runtime) => {
                     let _ = report.send(Ok(()));
-                    runtime.block_on(obey(inbox, drain_timeout));
+                    runtime.block_on(handle_messages(inbox, drain_timeout));
                 }
                 Err(error) => drop(report.send(Err(error))),
             }
         })?;
         started.await.map_err(io::Error::other)??;
         let clients = Gauge::default();
-        Ok(Self { orders, clients })
+        Ok(Self { messages, clients })
     }
 
     pub fn clients(&self) -> usize {
         usize::try_from(self.clients.get()).unwrap_or(0)
     }
 
-    pub async fn serve(&self, client: Client) {
-        let order = Order::Serve(client, self.clients.hold());
-        let _ = self.orders.send(order).await;
+    pub async fn serve(&self, client: NewClient) {
+        let message = Message::Serve(client, self.clients.hold());
+        let _ = self.messages.send(message).await;
     }
 
     pub async fn run(&self, pools: Vec<PoolPlan>) {
-        self.ask(|done| Order::Run(pools, done)).await;
+        self.ask(|done| Message::Run(pools, done)).await;
     }
 
     pub async fn drain(&self) {
         self.run(Vec::new()).await;
-        self.ask(Order::Finish).await;
+        self.ask(Message::Finish).await;
     }
 
-    async fn ask(&self, order: impl FnOnce(oneshot::Sender<()>) -> Order) {
+    async fn ask(&self, message: impl FnOnce(oneshot::Sender<()>) -> Message) {
         let (done, answer) = oneshot::channel();
-        let _ = self.orders.send(order(done)).await;
+        let _ = self.messages.send(message(done)).await;
         let _ = answer.await;
     }
 }
@@ -120,17 +120,17 @@ struct RunningPool {
     clients: JoinSet<()>,
 }
 
-async fn obey(mut inbox: mpsc::Receiver<Order>, drain_timeout: Duration) {
+async fn handle_messages(mut inbox: mpsc::Receiver<Message>, drain_timeout: Duration) {
     let mut pools: HashMap<PoolId, RunningPool> = HashMap::new();
     let mut draining = JoinSet::new();
-    while let Some(order) = inbox.recv().await {
-        match order {
-            Order::Serve(client, seat) => {
+    while let Some(message) = inbox.recv().await {
+        match message {
+            Message::Serve(client, in_worker_count) => {
                 if let Some(running) = pools.get_mut(&client.pool) {
-                    running.serve(client, seat);
+                    running.serve(client, in_worker_count);
                 }
             }
-            Order::Run(plans, done) => {
+            Message::Run(plans, done) => {
                 let mut before = std::mem::take(&mut pools);
                 for plan in plans {
                     pools.insert(plan.id, RunningPool::follow(before.remove(&plan.id), plan));
@@ -141,7 +141,7 @@ async fn obey(mut inbox: mpsc::Receiver<Order>, drain_timeout: Duration) {
                 }
                 let _ = done.send(());
             }
-            Order::Finish(done) => {
+            Message::Finish(done) => {
                 while draining.join_next().await.is_some() {}
                 let _ = done.send(());
             }
@@ -162,12 +162,12 @@ impl RunningPool {
         }
     }
 
-    fn serve(&mut self, client: Client, worker_seat: Held) {
+    fn serve(&mut self, client: NewClient, in_worker_count: Held) {
         while self.clients.try_join_next().is_some() {}
         let (pool, metrics) = (Rc::clone(&self.pool), Arc::clone(&self.metrics));
         let tls = pool.settings().client_tls.clone().map(|tls| tls.config);
         self.clients.spawn_local(async move {
-            let _seats = (client.seat, worker_seat);
+            let _counted = (client.in_pool_count, in_worker_count);
             // Boxed, so that an idle client does not keep the room that a handshake takes.
             let stream = match Box::pin(open_stream(client.socket, tls)).await {
                 Ok(stream) => stream,

@@ -2,13 +2,13 @@
 
 use std::pin::Pin;
 use std::rc::Rc;
-use std::task::{Context, Poll, ready};
+use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
 use tokio::time::{Sleep, sleep};
 
-use super::ahead::Ahead;
+use super::lookahead::Lookahead;
 use super::replies::Replies;
 use super::session::{Later, Passing, Session, Step};
 use super::work::Work;
@@ -19,7 +19,7 @@ use crate::server::pool::Pool;
 /// While requests are not being taken, this much is still read, to notice a client that leaves.
 const READ_AHEAD_BYTES: usize = 1024 * 1024;
 /// What is read ahead, and what is kept of replies, for a client that has not logged in.
-const STRANGER_BYTES: usize = 16 * 1024;
+const BEFORE_AUTH_BYTES: usize = 16 * 1024;
 /// How long a client that has closed its side is kept with no reply to give it.
 const DEPARTED_PATIENCE: Duration = Duration::from_secs(3);
 /// How long a client may leave a full output buffer unread.
@@ -39,7 +39,7 @@ pub struct Connection {
     session: Session,
     work: Work,
     later: Option<Later>,
-    ahead: Option<Box<Ahead>>,
+    lookahead: Option<Box<Lookahead>>,
     replies: Rc<Replies>,
     input: ReadBuffer,
     scanner: RequestScanner,
@@ -57,16 +57,16 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub fn new(pool: Rc<Pool>, peer: &str) -> Self {
+    pub fn new(pool: Rc<Pool>, peer: &str, task: Waker) -> Self {
         let replies = Rc::new(Replies::new(pool.metrics.clone()));
         let session = Session::new(Rc::clone(&pool), peer);
-        pool.join(session.id(), Rc::clone(&replies));
+        pool.join(session.id(), task);
         Self {
             work: Work::new(Rc::clone(&pool.locks), Rc::clone(&replies)),
             pool,
             session,
             later: None,
-            ahead: None,
+            lookahead: None,
             replies,
             input: ReadBuffer::default(),
             scanner: RequestScanner::default(),
@@ -97,14 +97,11 @@ impl Connection {
         }
         self.session.follow_reload();
         self.is_unaware |= self.work.advance(cx).any_unknown_outcome;
-        if let Some(ahead) = &mut self.ahead {
-            ahead.poll(cx, &self.replies);
-        }
         let mut was_backed_up = self.replies.is_backed_up();
         let is_paused = self.read(cx, stream);
         if self.later.is_none() {
-            let taken = self.taken_bytes();
-            self.ahead.take_if(|ahead| ahead.is_spent(taken));
+            self.lookahead
+                .take_if(|it| it.is_spent(self.work.next_number()));
         }
         self.relay_messages(cx)?;
         self.cancel_what_nobody_awaits();
@@ -158,7 +155,7 @@ impl Connection {
             let read_ahead = if self.session.is_authenticated() {
                 READ_AHEAD_BYTES
             } else {
-                STRANGER_BYTES
+                BEFORE_AUTH_BYTES
             };
             if is_paused && self.input.bytes.len() >= read_ahead {
                 return true;
@@ -248,7 +245,8 @@ impl Connection {
     #[inline]
     fn has_room(&self) -> bool {
         self.replies.has_room()
-            && (self.session.is_authenticated() || self.replies.buffered_bytes() < STRANGER_BYTES)
+            && (self.session.is_authenticated()
+                || self.replies.buffered_bytes() < BEFORE_AUTH_BYTES)
     }
 
     #[inline]
@@ -259,13 +257,7 @@ impl Connection {
         match step {
             Step::Data(job) => self.work.add_data(cx, request_bytes, job),
             Step::Lock(command) => {
-                let end = self.taken_bytes();
-                if let Some(ahead) = &mut self.ahead
-                    && ahead.claim(end, &self.replies)
-                {
-                    return;
-                }
-                let is_unaware = self.is_unaware || end <= self.unaware_through;
+                let is_unaware = self.is_unaware || self.taken_bytes() <= self.unaware_through;
                 self.work.add_lock(cx, command, is_unaware);
             }
             Step::Reply(reply) => self.reply(reply),
@@ -309,13 +301,12 @@ impl Connection {
             return;
         }
         let may_unlock = passing == Passing::ExtendAndUnlock
-            && self.work.is_data_answered()
             && !self.is_unaware
             && self.unaware_through <= self.taken_bytes();
         let (input, received) = (&self.input.bytes, self.received_bytes);
-        let ahead = self.ahead.get_or_insert_default();
-        ahead.look(&self.session, &self.work, input, received, may_unlock);
-        ahead.poll(cx, &self.replies);
+        let lookahead = self.lookahead.get_or_insert_default();
+        lookahead.read(&self.session, &mut self.work, input, received, may_unlock);
+        self.work.poll_locks(cx);
     }
 
     /// While the client is behind, messages wait on the shards, whose own limits then apply.

@@ -1,17 +1,19 @@
 //! One client connection. `connection` reads and writes, `session` decides what a request is,
-//! `order` decides when it may start, `work` runs it, and `replies` puts the answers back in order.
+//! `scheduler` decides when it may start, `work` runs it, and `replies` puts the answers back in order.
 //! A request that takes several steps, or changes the session, runs as a `session::Later` instead,
-//! and `ahead` starts the lock commands that need not wait for it.
+//! and `lookahead` finds the lock commands that need not wait for it.
 
-mod ahead;
 mod connection;
-mod order;
+mod lookahead;
 mod replies;
+mod running_locks;
+mod scheduler;
 mod session;
 mod work;
 
 use std::future::poll_fn;
 use std::rc::Rc;
+use std::task::Poll;
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
@@ -19,12 +21,12 @@ use tokio::io::AsyncWriteExt;
 use super::pool::Pool;
 use crate::backend::Stream;
 use connection::{Connection, Ending};
-pub(super) use replies::Replies;
 
 const GOODBYE_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub async fn serve(pool: Rc<Pool>, mut stream: Stream, peer: String) {
-    let mut connection = Connection::new(Rc::clone(&pool), &peer);
+    let task = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
+    let mut connection = Connection::new(Rc::clone(&pool), &peer, task);
     let ending = poll_fn(|cx| connection.poll(cx, &mut stream)).await;
     drop(connection);
     match &ending {

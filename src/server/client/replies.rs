@@ -90,6 +90,11 @@ impl Replies {
         state.first + state.slots.len() as u64 - 1
     }
 
+    pub fn next_number(&self) -> u64 {
+        let state = self.state.borrow();
+        state.first + state.slots.len() as u64
+    }
+
     #[inline]
     pub fn mute(&self, is_muted: bool) {
         self.state.borrow_mut().is_muted = is_muted;
@@ -180,10 +185,6 @@ impl Replies {
             cx.waker().wake_by_ref();
         }
         state.connection.get_or_insert_with(|| cx.waker().clone());
-    }
-
-    pub fn wake(&self) {
-        self.state.borrow_mut().wake();
     }
 
     /// Frees the buffers now, since requests in flight may keep this value alive for long.

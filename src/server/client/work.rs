@@ -1,22 +1,19 @@
-//! Runs a connection's requests when `order` allows. All of them run inside the connection's own
+//! Runs a connection's requests when the scheduler allows. All of them run inside the connection's own
 //! task, so dropping the connection cancels them.
 
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
-use futures::future::LocalBoxFuture;
-use futures::stream::FuturesUnordered;
-use futures::{FutureExt, StreamExt};
+use rustc_hash::FxHashMap;
 
-use super::order::{Held, Kind, Order};
 use super::replies::{Answered, Replies};
+use super::running_locks::RunningLocks;
+use super::scheduler::{Queued, Rule, Scheduler};
 use crate::backend::ReplyTo;
 use crate::lock::{self, Locks, Verb};
 use crate::resp::encode;
 use crate::shard::{Blocked, Job};
-
-type LockRun = LocalBoxFuture<'static, (u64, lock::Reply)>;
 
 enum Task {
     Data(Job),
@@ -27,16 +24,17 @@ pub struct Work {
     locks: Rc<Locks>,
     caller: lock::Caller,
     replies: Rc<Replies>,
-    order: Order<Task>,
+    scheduler: Scheduler<Task>,
     /// A blocking command and its number. It runs alone, so there is at most one.
     blocked: Option<(u64, Blocked)>,
     /// The number of a blocking command that was interrupted, and got no reply.
     given_up: Option<u64>,
-    acquiring: FuturesUnordered<LockRun>,
-    other_locks: FuturesUnordered<LockRun>,
+    running_locks: RunningLocks<lock::Reply>,
+    /// The commands that were started before the connection took them, with their replies so far.
+    started_early: FxHashMap<u64, Option<Bytes>>,
     /// Grants whose replies are still behind others. If the client goes first, they are released.
     unseen_grants: Vec<(u64, lock::Unseen)>,
-    /// Whether a held request may have become free to start.
+    /// Whether a queued request may have become free to start.
     has_progressed: bool,
 }
 
@@ -46,11 +44,11 @@ impl Work {
             locks,
             caller: lock::Caller::default(),
             replies,
-            order: Order::new(),
+            scheduler: Scheduler::new(),
             blocked: None,
             given_up: None,
-            acquiring: FuturesUnordered::new(),
-            other_locks: FuturesUnordered::new(),
+            running_locks: RunningLocks::new(),
+            started_early: FxHashMap::default(),
             unseen_grants: Vec::new(),
             has_progressed: false,
         }
@@ -59,50 +57,61 @@ impl Work {
     #[inline]
     pub fn add_data(&mut self, cx: &mut Context<'_>, request_bytes: usize, job: Job) {
         let number = self.replies.reserve(request_bytes);
-        let kind = Kind::Data {
-            alone: job.runs_alone(),
+        let rule = if job.runs_alone() {
+            Rule::LONE_DATA
+        } else {
+            Rule::DATA
         };
-        if self.order.try_start(number, kind) {
+        if self.scheduler.try_start(number, rule) {
             self.start_data(cx, number, job);
         } else {
             let work = Task::Data(job.detached());
-            self.order.hold(Held { number, kind, work });
+            self.scheduler.enqueue(Queued { number, rule, work });
         }
     }
 
     /// `is_unaware` says that the client sent this before it could learn of an unknown outcome.
     pub fn add_lock(&mut self, cx: &mut Context<'_>, command: lock::Command, is_unaware: bool) {
-        let number = self.replies.reserve(0);
-        let name = command.name_hash();
-        let kind = match command.verb() {
-            Verb::Lock { waits } => Kind::Lock { name, waits },
-            Verb::Unlock if is_unaware => return self.refuse_unlock(number, &command),
-            Verb::Unlock => Kind::Unlock { name },
-            Verb::Other => Kind::OtherLock { name },
-        };
-        if self.order.try_start(number, kind) {
-            self.start_lock(cx, number, kind, command);
+        let (number, rule) = (self.replies.reserve(0), rule_of(&command));
+        if let Some(reply) = self.started_early.remove(&number) {
+            reply
+                .into_iter()
+                .for_each(|reply| self.replies.fill(number, reply));
+        } else if rule.is_unlock() && is_unaware {
+            self.refuse_unlock(number, &command);
+        } else if self.scheduler.try_start(number, rule) {
+            self.start_lock(number, command);
+            self.poll_locks(cx);
         } else {
             let work = Task::Lock(command);
-            self.order.hold(Held { number, kind, work });
+            self.scheduler.enqueue(Queued { number, rule, work });
         }
     }
 
+    /// For a command that will be added later, with this number. Call [`Self::poll_locks`] next.
+    pub fn try_start_early(&mut self, number: u64, command: lock::Command) -> bool {
+        let may_start = self.scheduler.try_start(number, rule_of(&command));
+        if may_start {
+            self.started_early.insert(number, None);
+            self.start_lock(number, command);
+        }
+        may_start
+    }
+
+    pub fn started_early(&self) -> usize {
+        self.started_early.len()
+    }
+
+    pub fn next_number(&self) -> u64 {
+        self.replies.next_number()
+    }
+
     pub fn running_data(&self) -> usize {
-        self.order.running_data()
+        self.scheduler.running_data()
     }
 
     pub fn is_data_answered(&self) -> bool {
-        self.order.is_data_answered()
-    }
-
-    pub fn holds_unlock(&self, name: u64) -> bool {
-        self.order.holds_unlock(name)
-    }
-
-    /// The command itself, with no regard to order.
-    pub fn run_lock(&self, command: lock::Command) -> impl Future<Output = lock::Reply> + use<> {
-        Rc::clone(&self.locks).run(command, self.caller.handle())
+        self.scheduler.is_data_answered()
     }
 
     pub fn has_lost_a_lock(&self, cx: &Context<'_>) -> bool {
@@ -111,25 +120,26 @@ impl Work {
 
     /// Collects what has finished, and starts what was waiting for it.
     pub fn advance(&mut self, cx: &mut Context<'_>) -> Answered {
-        self.poll_running(cx);
+        self.poll_blocked(cx);
+        self.poll_locks(cx);
         let answered = self.replies.take_answered();
-        self.order.data_answered(answered.count);
+        self.scheduler.data_answered(answered.count);
         if answered.any_unknown_outcome {
-            for unlock in self
-                .order
-                .withdraw(|held| matches!(held.kind, Kind::Unlock { .. }))
-            {
+            for unlock in self.scheduler.withdraw(|queued| queued.rule.is_unlock()) {
                 if let Task::Lock(command) = &unlock.work {
                     self.refuse_unlock(unlock.number, command);
                 }
             }
         }
-        self.has_progressed = self.order.holds_any();
+        self.has_progressed = self.scheduler.has_queued();
         while std::mem::take(&mut self.has_progressed) {
-            for Held { number, kind, work } in self.order.release(self.replies.window()) {
+            for Queued { number, work, .. } in self.scheduler.start_queued(self.replies.window()) {
                 match work {
                     Task::Data(job) => self.start_data(cx, number, job),
-                    Task::Lock(command) => self.start_lock(cx, number, kind, command),
+                    Task::Lock(command) => {
+                        self.start_lock(number, command);
+                        self.poll_locks(cx);
+                    }
                 }
             }
         }
@@ -144,7 +154,7 @@ impl Work {
             blocked.interrupt();
         }
         let blocked = self.given_up.take();
-        let undecided = self.order.first_undecided_lock();
+        let undecided = self.scheduler.first_undecided_lock();
         let Some(first) = blocked
             .into_iter()
             .chain(undecided.filter(|_| has_left))
@@ -153,12 +163,13 @@ impl Work {
             return false;
         };
         if has_left {
-            self.acquiring.clear();
-            while let Some(number) = self.order.first_undecided_lock() {
-                self.order.lock_decided(number);
+            self.running_locks
+                .cancel(|number| self.scheduler.is_undecided_lock(number));
+            while let Some(number) = self.scheduler.first_undecided_lock() {
+                self.scheduler.lock_decided(number);
             }
         }
-        self.order.withdraw(|held| held.number > first);
+        self.scheduler.withdraw(|queued| queued.number > first);
         // Redis says nothing to a blocked client that leaves, and job queues count on that.
         let is_silent = has_left && blocked == Some(first);
         self.replies.end_at(
@@ -181,12 +192,16 @@ impl Work {
         released.for_each(|(_, grant)| grant.seen());
     }
 
-    fn poll_running(&mut self, cx: &mut Context<'_>) {
-        self.poll_blocked(cx);
-        while let Some((number, reply)) =
-            next_reply(&mut self.acquiring, cx).or_else(|| next_reply(&mut self.other_locks, cx))
-        {
-            self.finish_lock(number, reply);
+    pub fn poll_locks(&mut self, cx: &mut Context<'_>) {
+        while let Some((number, reply)) = self.running_locks.next_ended(cx) {
+            self.scheduler.lock_decided(number);
+            match self.started_early.get_mut(&number) {
+                Some(early) => *early = Some(reply.frame),
+                None => self.replies.fill(number, reply.frame),
+            }
+            self.unseen_grants
+                .extend(reply.grant.map(|grant| (number, grant)));
+            self.has_progressed = true;
         }
     }
 
@@ -208,63 +223,25 @@ impl Work {
         }
     }
 
-    fn start_lock(
-        &mut self,
-        cx: &mut Context<'_>,
-        number: u64,
-        kind: Kind,
-        command: lock::Command,
-    ) {
-        let run = self.run_lock(command);
-        let set = match kind {
-            Kind::Lock { .. } => &mut self.acquiring,
-            _ => &mut self.other_locks,
-        };
-        if let Some((_, reply)) = begin(set, Box::pin(run.map(move |reply| (number, reply))), cx) {
-            self.finish_lock(number, reply);
-        }
+    fn start_lock(&mut self, number: u64, command: lock::Command) {
+        let run = Rc::clone(&self.locks).run(command, self.caller.handle());
+        self.running_locks.add(number, run);
     }
 
     fn refuse_unlock(&self, number: u64, unlock: &lock::Command) {
         self.locks.forgo(unlock);
         self.replies.fill(number, not_released());
     }
-
-    fn finish_lock(&mut self, number: u64, reply: lock::Reply) {
-        self.order.lock_decided(number);
-        self.replies.fill(number, reply.frame);
-        self.unseen_grants
-            .extend(reply.grant.map(|grant| (number, grant)));
-        self.has_progressed = true;
-    }
 }
 
-/// Polls a future once before it joins its set, so that it queues its first commands now, in
-/// request order. Returns its output if that was all it needed.
-fn begin<T>(
-    set: &mut FuturesUnordered<LocalBoxFuture<'static, T>>,
-    mut future: LocalBoxFuture<'static, T>,
-    cx: &mut Context<'_>,
-) -> Option<T> {
-    if let Poll::Ready(output) = future.poll_unpin(cx) {
-        return Some(output);
-    }
-    // It has this task's waker for now, and the set polls a new member at its next chance.
-    set.push(future);
-    None
-}
-
-fn next_reply(
-    set: &mut FuturesUnordered<LockRun>,
-    cx: &mut Context<'_>,
-) -> Option<(u64, lock::Reply)> {
-    if set.is_empty() {
-        return None;
-    }
-    match set.poll_next_unpin(cx) {
-        Poll::Ready(reply) => reply,
-        Poll::Pending => None,
-    }
+pub fn rule_of(command: &lock::Command) -> Rule {
+    let rule = match command.verb() {
+        Verb::Lock { waits: false } => Rule::LOCK,
+        Verb::Lock { waits: true } => Rule::WAITING_LOCK,
+        Verb::Unlock => Rule::UNLOCK,
+        Verb::Other => Rule::OTHER_LOCK,
+    };
+    rule.on(command.name_hash())
 }
 
 fn not_released() -> Bytes {

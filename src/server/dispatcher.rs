@@ -13,21 +13,21 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::worker::{self, Client, PoolPlan, Worker};
+use super::worker::{self, NewClient, PoolPlan, Worker};
 
 /// A TLS client can be told why only after a handshake, which holds a descriptor for a while.
 const MAX_TLS_REFUSALS: usize = 8;
 const MAX_TLS_REFUSAL_TIME: Duration = Duration::from_secs(2);
 const BETWEEN_COMPLAINTS: Duration = Duration::from_secs(10);
 
-pub struct Admission {
+pub struct Dispatcher {
     workers: Rc<[Worker]>,
     max_clients: usize,
     tls_refusals: Arc<Semaphore>,
     last_complaint: Cell<Option<Instant>>,
 }
 
-impl Admission {
+impl Dispatcher {
     pub fn new(workers: Rc<[Worker]>, max_clients: usize) -> Self {
         Self {
             workers,
@@ -38,17 +38,17 @@ impl Admission {
     }
 
     /// Hands the client to the worker that has the fewest, or refuses it.
-    pub async fn admit(&self, socket: Socket, peer: String, pool: &PoolPlan) {
+    pub async fn dispatch(&self, socket: Socket, peer: String, pool: &PoolPlan) {
         if let Some(limit) = self.limit_reached(pool) {
             return self.refuse(socket, pool, &limit);
         }
         if let Some(worker) = self.workers.iter().min_by_key(|worker| worker.clients()) {
             pool.metrics.clients_accepted.increment();
-            let client = Client {
+            let client = NewClient {
                 pool: pool.id,
                 socket,
                 peer,
-                seat: pool.metrics.clients.hold(),
+                in_pool_count: pool.metrics.clients.hold(),
             };
             worker.serve(client).await;
         }
@@ -67,7 +67,7 @@ impl Admission {
 
     pub fn refuse(&self, socket: Socket, pool: &PoolPlan, cause: &str) {
         pool.metrics.clients_refused.increment();
-        self.complain(pool, cause);
+        self.log_refusal(pool, cause);
         // Clients recognise Redis's words.
         let reply = format!("-ERR max number of clients reached ({cause})\r\n");
         let Some(tls) = pool.settings.client_tls.clone() else {
@@ -89,7 +89,7 @@ impl Admission {
     }
 
     /// Says that clients are being turned away, but not once for each of them.
-    pub fn complain(&self, pool: &PoolPlan, cause: &str) {
+    pub fn log_refusal(&self, pool: &PoolPlan, cause: &str) {
         let last = self.last_complaint.get();
         if last.is_none_or(|last| last.elapsed() >= BETWEEN_COMPLAINTS) {
             self.last_complaint.set(Some(Instant::now()));

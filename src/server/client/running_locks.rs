@@ -1,0 +1,83 @@
+//! A connection's lock commands that have started and not ended.
+
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll};
+
+use futures::future::LocalBoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::task::unconstrained;
+
+/// Commands are polled in the order in which they were added or woken. The lock service counts on
+/// that when it holds back an UNLOCK and the LOCK after it, and wakes them in turn.
+pub struct RunningLocks<T>(FuturesUnordered<Numbered<T>>);
+
+struct Numbered<T>(u64, LocalBoxFuture<'static, T>);
+
+impl<T> Future for Numbered<T> {
+    type Output = (u64, T);
+
+    fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
+        self.1.poll_unpin(cx).map(|output| (self.0, output))
+    }
+}
+
+impl<T> RunningLocks<T> {
+    pub fn new() -> Self {
+        Self(FuturesUnordered::new())
+    }
+
+    pub fn add(&mut self, number: u64, command: impl Future<Output = T> + 'static) {
+        self.0.push(Numbered(number, Box::pin(command)));
+    }
+
+    /// Polls commands until one ends.
+    #[inline]
+    pub fn next_ended(&mut self, cx: &mut Context<'_>) -> Option<(u64, T)> {
+        if self.0.is_empty() {
+            return None;
+        }
+        // Tokio would otherwise put some commands off when the task has done much, in any order.
+        match pin!(unconstrained(self.0.next())).poll(cx) {
+            Poll::Ready(ended) => ended,
+            Poll::Pending => None,
+        }
+    }
+
+    /// Drops the commands whose numbers match. The others are polled next in request order.
+    pub fn cancel(&mut self, matches: impl Fn(u64) -> bool) {
+        let mut commands = Vec::from_iter(std::mem::take(&mut self.0));
+        commands.sort_unstable_by_key(|command| command.0);
+        commands.retain(|command| !matches(command.0));
+        self.0.extend(commands);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::task::Waker;
+
+    use futures::channel::oneshot;
+
+    use super::*;
+
+    #[test]
+    fn commands_are_polled_in_the_order_of_their_wakes() {
+        let cx = &mut Context::from_waker(Waker::noop());
+        let mut running = RunningLocks::new();
+        let mut wakes = [0, 1, 2, 3].map(|number| {
+            let (wake, woken) = oneshot::channel::<()>();
+            running.add(number, woken);
+            assert!(running.next_ended(cx).is_none());
+            Some(wake)
+        });
+        for number in [2, 0, 3, 1] {
+            wakes[number] = None;
+        }
+        let ended = std::iter::from_fn(|| running.next_ended(cx));
+        assert_eq!(
+            Vec::from_iter(ended.map(|(number, _)| number)),
+            [2, 0, 3, 1]
+        );
+    }
+}
