@@ -91,6 +91,8 @@ pub const POOL: &[Metric<PoolMetrics>] = table! {
         |p| p.locks.keepalives.get();
     Counter "lock_renewals_lost" "KEEPALIVE locks that could not be renewed."
         |p| p.locks.renewals_lost.get();
+    Counter "lock_overloaded" "Lock commands refused because of overload."
+        |p| p.locks.overloaded.get();
     Counter "lock_breaks" "Locks released by LOCKBREAK."
         |p| p.locks.breaks.get();
     Counter "lock_heals" "Keys put back on a master after an extension."

@@ -49,6 +49,8 @@ pub struct LockMetrics {
     /// KEEPALIVE locks being renewed now.
     pub keepalives: Gauge,
     pub renewals_lost: Counter,
+    /// Lock commands that were refused because of overload.
+    pub overloaded: Counter,
     pub breaks: Counter,
     /// Keys put back on a master after an extension.
     pub heals: Counter,
