@@ -55,6 +55,25 @@ fn a_frozen_shard_is_ejected_and_accepting_connections_does_not_bring_it_back() 
 }
 
 #[test]
+fn a_shard_that_answers_steadily_stays_however_long_the_pipeline() {
+    const TWO_MS: &str = "local function now() local t = redis.call('TIME') \
+        return t[1] * 1e6 + t[2] end local stop = now() + 2000 while now() < stop do end return 1";
+    let shard = Redis::start();
+    let settings = "auto_eject_hosts: true\nserver_failure_limit: 1\ntimeout: 1500";
+    let proxy = proxy!(servers([&shard]) + settings);
+    // Together they take more than twice the timeout.
+    let mut clients: Vec<Client> = (0..4).map(|_| proxy.client()).collect();
+    let pipeline = testbed::encode(&["EVAL", TWO_MS, "1", "k"]).repeat(400);
+    for client in &mut clients {
+        client.send_raw(&pipeline);
+    }
+    for client in &mut clients {
+        (0..400).for_each(|_| assert_eq!(client.read(), 1));
+    }
+    assert!(!proxy.log().contains("ejected"));
+}
+
+#[test]
 fn with_every_shard_ejected_requests_fail_until_one_returns() {
     let shard = Redis::stopped();
     let proxy = proxy!(servers([&shard]) + EJECT);

@@ -12,6 +12,9 @@ use tokio::time::{Instant, Sleep, sleep, sleep_until};
 use super::{Shared, checks};
 use crate::backend::{Backoff, Connection, Error};
 
+/// After handing out this much, the driver lets other tasks run, so that clients can pass it on.
+const TURN_BYTES: usize = 4 * 1024 * 1024;
+
 pub(super) async fn run(link: Rc<Shared>) {
     let mut backoff = Backoff::default();
     while poll_fn(|cx| poll_demand(&link, cx)).await {
@@ -90,7 +93,12 @@ fn exchange(
     backoff: &mut Backoff,
     cx: &mut Context<'_>,
 ) -> Result<(), Error> {
+    let turn_end = link.queue.borrow().reply_bytes() + TURN_BYTES;
     loop {
+        if link.queue.borrow().reply_bytes() > turn_end {
+            let _ = pin!(yield_now()).poll(cx);
+            break;
+        }
         let next = link.queue.borrow().unanswered().start;
         if link.checks.borrow().start_at(next) {
             let Poll::Ready(replies) = checks::poll_stretch(link, connection, cx)? else {

@@ -48,7 +48,7 @@ struct Shared {
 }
 
 impl Link {
-    /// A request that has no reply within `timeout` fails, and takes the connection with it.
+    /// When the server owes a reply and gives none for `timeout`, the connection fails.
     pub fn new(backend: Rc<Backend>, dialect: Dialect, timeout: Option<Duration>) -> Self {
         let queue = RefCell::new(Queue::new(timeout));
         let shared = Rc::new(Shared {

@@ -28,7 +28,6 @@ const IDLE_CAPACITY: usize = 4096;
 pub(super) struct Entry {
     pub reply_to: ReplyTo,
     bytes: usize,
-    deadline: Option<Instant>,
 }
 
 /// Running totals, published to the shared counters once per turn and not once per request.
@@ -69,6 +68,8 @@ pub(super) struct Queue {
     pub abandoned: bool,
     entries: VecDeque<Entry>,
     timeout: Option<Duration>,
+    /// The number of the request whose reply is next, and when the time for it ends.
+    deadline: Option<(usize, Instant)>,
     /// When the queue was first seen over its limits since the last reply.
     full_since: Option<Instant>,
     driver: Option<Waker>,
@@ -87,6 +88,7 @@ impl Queue {
             abandoned: false,
             entries: VecDeque::new(),
             timeout,
+            deadline: None,
             full_since: None,
             driver: None,
             totals: Totals::default(),
@@ -105,8 +107,19 @@ impl Queue {
         self.totals.ended.count..self.totals.queued.count
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
-        self.entries.front()?.deadline
+    /// The time for a request starts when the driver first finds it at the front. Its wait behind
+    /// other requests is no fault of the server's.
+    pub fn deadline(&mut self) -> Option<Instant> {
+        let timeout = self.timeout.filter(|_| !self.is_empty())?;
+        let next = self.totals.ended.count;
+        self.deadline.take_if(|(number, _)| *number != next);
+        let start = || (next, Instant::now() + timeout);
+        Some(self.deadline.get_or_insert_with(start).1)
+    }
+
+    #[inline]
+    pub fn reply_bytes(&self) -> usize {
+        self.totals.replies.bytes
     }
 
     #[inline]
@@ -130,7 +143,6 @@ impl Queue {
         self.entries.push_back(Entry {
             reply_to,
             bytes: frame.len(),
-            deadline: self.timeout.map(|timeout| Instant::now() + timeout),
         });
         self.wake_driver();
     }
