@@ -1,31 +1,12 @@
 //! Micro-benchmarks of the pure code on the hot path: `benches/run micro [FILTER]`.
 
-#![allow(
-    dead_code,
-    unused_imports,
-    reason = "the proxy uses more of these modules"
-)]
-
-#[path = "../../src/lock/answer.rs"]
-mod answer;
-#[path = "../../src/placement/mod.rs"]
-mod placement;
-#[path = "../../src/resp/mod.rs"]
-mod resp;
-#[path = "../../src/lock/tally.rs"]
-mod tally;
-#[path = "../../src/lock/token.rs"]
-mod token;
-
 use bytes::BytesMut;
 use divan::counter::{BytesCount, ItemsCount};
 use divan::{Bencher, black_box};
+use redlock_proxy::lock::internals::{Answer, Token, tally};
+use redlock_proxy::placement::{Hash, Member, Placement, Scheme};
+use redlock_proxy::resp::{Limits, ReplyScanner, RequestScanner};
 use testbed::encode;
-
-use answer::Answer;
-use placement::{Hash, Member, Placement, Scheme};
-use resp::{Limits, ReplyScanner, RequestScanner};
-use token::Token;
 
 const KEY: &str = "key:000000012345";
 

@@ -1,22 +1,12 @@
 //! Any bytes load as usable settings, or are refused in one line.
 
 #![no_main]
-#![allow(
-    dead_code,
-    unused_imports,
-    reason = "the proxy uses more of these modules"
-)]
-
-#[path = "../../src/config/mod.rs"]
-mod config;
-#[path = "../../src/placement/mod.rs"]
-mod placement;
 
 use std::io;
 use std::path::Path;
 
-use config::{Pool, Source};
-use placement::{Member, Placement};
+use redlock_proxy::config::{self, Pool, Source};
+use redlock_proxy::placement::{Member, Placement};
 use rustls::pki_types::CertificateDer;
 
 /// Every file holds its own path and every variable its own name, so nothing real is read.

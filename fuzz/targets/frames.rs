@@ -1,17 +1,9 @@
 //! Any bytes, read as requests and as replies, give the same frames however they are cut up.
 
 #![no_main]
-#![allow(
-    dead_code,
-    unused_imports,
-    reason = "the proxy uses more of this module"
-)]
-
-#[path = "../../src/resp/mod.rs"]
-mod resp;
 
 use bytes::BytesMut;
-use resp::{Aggregate, Limits, ReplyScanner, Request, RequestScanner};
+use redlock_proxy::resp::{self, Aggregate, Limits, ReplyScanner, Request, RequestScanner};
 
 /// Small enough for the fuzzer to reach each limit.
 const TIGHT: Limits = Limits {
