@@ -1,26 +1,10 @@
 use std::fs;
 use std::path::Path;
 
-use tempfile::TempDir;
-use testbed::Certificates;
-
 use crate::Verdict;
+use crate::folder::furnished_folder;
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-
-/// A folder with the files that the examples refer to by relative paths.
-fn furnished_folder() -> TempDir {
-    let (folder, certificates) = (TempDir::new().unwrap(), Certificates::generate());
-    let at = |path: &str| folder.path().join(path);
-    fs::create_dir(at("tls")).unwrap();
-    fs::copy(&certificates.ca, at("tls/ca.crt")).unwrap();
-    fs::copy(&certificates.server_cert, at("tls/proxy.crt")).unwrap();
-    fs::copy(&certificates.server_key, at("tls/proxy.key")).unwrap();
-    fs::create_dir(at("secrets")).unwrap();
-    fs::write(at("secrets/shards"), "one\n").unwrap();
-    fs::write(at("secrets/masters"), "two\n").unwrap();
-    folder
-}
 
 fn assert_each_loads_with_no_warning(files: &[String]) {
     assert!(!files.is_empty());

@@ -1,6 +1,7 @@
 //! Settings files, through `redlock-proxy -t -c FILE`.
 
 mod examples;
+mod folder;
 mod refusals;
 mod secrets;
 mod syntax;
