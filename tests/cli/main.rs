@@ -5,6 +5,7 @@ mod dev;
 mod flags;
 mod run;
 mod run_faults;
+mod run_start;
 mod run_terminal;
 mod setup;
 mod signals;

@@ -1,10 +1,10 @@
 //! `redlock-proxy run` when proxies, masters and its own processes fail.
 
-use std::fs;
+use testbed::{Port, Process, Redis, Signal, locks, wait_until};
 
-use testbed::{Port, Process, Proxy, Redis, Signal, locks, wait_until};
-
-use crate::setup::{Locking, assert_has, has_ended, run, signal, start_job, wait_for_waiters};
+use crate::setup::{
+    Locking, assert_has, children_of, has_ended, renewals, run, signal, start_job, wait_for_waiters,
+};
 
 const SLEEPER: &str = "echo pid=$$; exec sleep 90";
 /// Neither the shell nor its child, whose id it gives, will stop for SIGTERM.
@@ -14,14 +14,8 @@ const STUBBORN_OFFSHOOT: &str =
     r#"timeout 90 sh -c "trap '' TERM; echo pid=\$\$; exec sleep 90"; true"#;
 const TTL: [&str; 2] = ["--ttl", "8s"];
 
-fn renewals(proxy: &Proxy) -> f64 {
-    let extended = [("outcome", "extended")];
-    proxy.metric("redlock_extends_total", &extended).unwrap()
-}
-
 fn keeper_of(run: &Process, job: i32) -> i32 {
-    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
-    let mut children = children.split_whitespace().map(|id| id.parse().unwrap());
+    let mut children = children_of(run).into_iter();
     children.find(|&child| child != job).unwrap()
 }
 

@@ -117,3 +117,15 @@ pub fn wait_for_waiters(proxy: &Proxy, count: u8) {
         proxy.metric("redlock_lock_waiters", &[]) == Some(count.into())
     });
 }
+
+pub fn renewals(proxy: &Proxy) -> f64 {
+    let extended = [("outcome", "extended")];
+    proxy.metric("redlock_extends_total", &extended).unwrap()
+}
+
+/// The oldest first.
+pub fn children_of(run: &Process) -> Vec<i32> {
+    let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", run.pid())).unwrap();
+    let ids = children.split_whitespace();
+    ids.map(|id| id.parse().unwrap()).collect()
+}

@@ -1,14 +1,15 @@
 //! The process that the user started. To its parent and its terminal it stands in for the job.
 
 use std::io::{BufRead, BufReader, Write};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Stdio};
+use std::process::{Child, ChildStdout, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::signal::Signal::{
     self, SIGCHLD, SIGCONT, SIGHUP, SIGINT, SIGKILL, SIGQUIT, SIGSTOP, SIGTERM, SIGTSTP, SIGTTIN,
     SIGTTOU, SIGUSR1, SIGUSR2, SIGWINCH,
@@ -19,7 +20,7 @@ use nix::unistd::{Pid, getpgrp};
 
 use super::job::Job;
 use super::terminal::Terminal;
-use super::{FINISHED, KEEPER, ROLL_CALL, status};
+use super::{FINISHED, GATE, KEEPER, ROLL_CALL, status};
 use crate::cli::flags::RunFlags;
 use crate::cli::signals::Signals;
 use crate::cli::{block_on, complain, daemon};
@@ -41,7 +42,8 @@ pub fn main(flags: &RunFlags) -> Result<u8> {
         .spawn()
         .context("cannot start the process that keeps the lock")?;
     // Until there is a job, a signal simply ends this process, and the keeper follows.
-    let grant = wait_for_grant(&mut keeper)?;
+    let mut from_keeper = keeper.stdout.take().context("no pipe from the keeper")?;
+    let grant = wait_for_grant(&mut keeper, &mut from_keeper)?;
     let Some((fence, token)) = grant.split_once(' ') else {
         let code = keeper.wait()?.code().and_then(|code| code.try_into().ok());
         return Ok(code.unwrap_or(status::UNAVAILABLE));
@@ -51,12 +53,16 @@ pub fn main(flags: &RunFlags) -> Result<u8> {
     // Orphans of the job come to us: left as zombies, they would keep its group alive.
     #[cfg(target_os = "linux")]
     nix::sys::prctl::set_child_subreaper(true)?;
+    // The keeper's next line is for the gate, which inherits the pipe.
+    fcntl(&from_keeper, FcntlArg::F_SETFD(FdFlag::empty()))?;
+    let pipe = from_keeper.as_raw_fd().to_string();
     let variables = [
+        (GATE, pipe.as_ref()),
         ("REDLOCK_NAME", flags.name.as_os_str()),
         ("REDLOCK_TOKEN", token.as_ref()),
         ("REDLOCK_FENCE", fence.as_ref()),
     ];
-    match Job::start(&flags.command, &variables, &inherited_mask) {
+    match Job::start(&variables, &inherited_mask) {
         Ok(job) => Ok(Front::new(job, keeper).see_through(&signals)),
         Err(errno) => {
             complain(format_args!(
@@ -66,17 +72,13 @@ pub fn main(flags: &RunFlags) -> Result<u8> {
             ));
             tell(&mut keeper, FINISHED);
             keeper.wait()?;
-            Ok(match errno {
-                Errno::ENOENT => status::NOT_FOUND,
-                _ => status::NOT_EXECUTABLE,
-            })
+            Ok(status::NOT_EXECUTABLE)
         }
     }
 }
 
 /// Empty if the keeper gave up.
-fn wait_for_grant(keeper: &mut Child) -> Result<String> {
-    let from_keeper = keeper.stdout.take().context("no pipe from the keeper")?;
+fn wait_for_grant(keeper: &mut Child, from_keeper: &mut ChildStdout) -> Result<String> {
     for line in BufReader::new(from_keeper).lines() {
         match line? {
             line if line == ROLL_CALL => tell(keeper, ROLL_CALL),
@@ -151,8 +153,10 @@ impl Front {
                 complain("the command ended, but its status is not known");
                 1
             }
-            (Some(WaitStatus::Exited(_, code)), _) if code == i32::from(status::LOST) => {
-                status::LOST
+            (Some(WaitStatus::Exited(_, code)), _)
+                if matches!(code as u8, status::LOST | status::UNAVAILABLE) =>
+            {
+                code as u8
             }
             (Some(_), _) => {
                 complain("the process that kept the lock died, so the command was stopped");

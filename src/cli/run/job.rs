@@ -1,11 +1,12 @@
 //! The user's command, with whatever it starts: a process group, and its offshoots.
 
 use std::env;
-use std::ffi::{CStr, CString, OsStr, OsString};
+use std::ffi::{CString, OsStr};
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 
 use nix::errno::Errno;
-use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawnp};
+use nix::spawn::{PosixSpawnAttr, PosixSpawnFileActions, PosixSpawnFlags, posix_spawn};
 use nix::sys::signal::{SigSet, Signal, kill, killpg};
 use nix::unistd::Pid;
 
@@ -21,15 +22,12 @@ impl Job {
         Self { leader, offshoots }
     }
 
+    /// Starts a copy of this program, with these variables, in a new process group.
     /// `std::process::Command` would pass on the signals that the front has blocked for itself.
-    pub fn start(
-        command: &[OsString],
-        variables: &[(&str, &OsStr)],
-        mask: &SigSet,
-    ) -> nix::Result<Self> {
+    pub fn start(variables: &[(&str, &OsStr)], mask: &SigSet) -> nix::Result<Self> {
         let text = |bytes: &[u8]| CString::new(bytes).map_err(|_| Errno::EINVAL);
         let assign = |name: &[u8], value: &OsStr| text(&[name, value.as_bytes()].join(&b'='));
-        let arguments = command.iter().map(|argument| text(argument.as_bytes()));
+        let arguments = env::args_os().map(|argument| text(argument.as_bytes()));
         let arguments = arguments.collect::<nix::Result<Vec<_>>>()?;
         let environment = env::vars_os()
             .filter(|(name, _)| variables.iter().all(|(ours, _)| name != ours))
@@ -44,28 +42,13 @@ impl Job {
         let mut attributes = PosixSpawnAttr::init()?;
         attributes.set_pgroup(Pid::from_raw(0))?;
         attributes.set_sigmask(mask)?;
-        // Rust programs ignore SIGPIPE, and that would be inherited.
-        attributes.set_sigdefault(&Signal::SIGPIPE.into())?;
         attributes.set_flags(
-            PosixSpawnFlags::POSIX_SPAWN_SETPGROUP
-                | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK
-                | PosixSpawnFlags::POSIX_SPAWN_SETSIGDEF,
+            PosixSpawnFlags::POSIX_SPAWN_SETPGROUP | PosixSpawnFlags::POSIX_SPAWN_SETSIGMASK,
         )?;
-        let program = arguments.first().ok_or(Errno::ENOENT)?;
-        let actions = PosixSpawnFileActions::init()?;
-        let spawn = |program: &CStr, arguments: &[CString]| {
-            posix_spawnp(program, &actions, &attributes, arguments, &environment)
-        };
+        let (program, actions) = (own_program()?, PosixSpawnFileActions::init()?);
         let offshoots = Offshoots::watch(Pid::this());
-        let leader = match spawn(program, &arguments) {
-            // A script with no `#!` line.
-            Err(Errno::ENOEXEC) => {
-                let shell = [c"sh", c"-c", cr#"exec "$0" "$@""#].map(CString::from);
-                spawn(c"/bin/sh", &[&shell[..], &arguments].concat())
-            }
-            spawned => spawned,
-        };
-        Ok(Self::new(leader?, offshoots))
+        let leader = posix_spawn(&program, &actions, &attributes, &arguments, &environment)?;
+        Ok(Self::new(leader, offshoots))
     }
 
     /// While the command's own group lives, what its offshoots get is up to it.
@@ -86,5 +69,13 @@ impl Job {
         killpg(self.leader, None) != Err(Errno::ESRCH)
             || kill(self.leader, None).is_ok()
             || !self.offshoots.find(self.leader).is_empty()
+    }
+}
+
+fn own_program() -> nix::Result<PathBuf> {
+    match cfg!(target_os = "linux") {
+        // This works even if an upgrade has replaced the file during a long wait.
+        true => Ok("/proc/self/exe".into()),
+        false => env::current_exe().map_err(|_| Errno::ENOENT),
     }
 }

@@ -1,7 +1,6 @@
 //! The process that holds the lock, and stops the job when it no longer can.
 
 use std::io::{self, BufRead};
-use std::pin::pin;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -14,7 +13,7 @@ use super::job::Job;
 use super::lease::{Lease, MAX_PATIENCE, Step};
 use super::offshoots::Offshoots;
 use super::proxies::{Grant, Proxies};
-use super::{FINISHED, ROLL_CALL, status};
+use super::{FINISHED, ROLL_CALL, gate, status};
 use crate::cli::flags::RunFlags;
 use crate::cli::{block_on, complain, say};
 
@@ -88,7 +87,7 @@ impl Keeper<'_> {
             };
             say(ROLL_CALL);
             if let Ok(Some(_)) = timeout(ROLL_CALL_TIME, front.recv()).await {
-                return self.confirm(grant).await;
+                return Ok(grant);
             }
             self.release(&grant).await;
             front.recv().await.ok_or(status::UNAVAILABLE)?;
@@ -131,56 +130,58 @@ impl Keeper<'_> {
         self.flags.busy_status
     }
 
-    /// Clocks drift over a long wait, so the job starts on a deadline of its own. This also shows
-    /// that renewal works before there is any work to interrupt.
-    async fn confirm(&mut self, grant: Grant) -> Result<Grant, u8> {
-        match self.renew(&grant.token, grant.lease).await {
-            Ok(lease) => Ok(Grant { lease, ..grant }),
-            Err(cause) => {
-                self.report(format_args!("was lost before the command started: {cause}"));
-                self.release(&grant).await;
-                Err(status::UNAVAILABLE)
-            }
-        }
-    }
-
     async fn hold(&mut self, mut grant: Grant, mut front: mpsc::Receiver<News>) -> u8 {
         let offshoots = Offshoots::watch(getppid());
         say(format_args!("{} {}", grant.fence, grant.token));
-        let mut leader = None;
-        let trouble = {
-            let mut renewals = pin!(self.keep_renewing(&mut grant));
-            loop {
-                tokio::select! {
-                    biased;
-                    news = front.recv() => match news {
-                        Some(News::Present) => {}
-                        Some(News::Started(started)) => leader = Some(started),
-                        Some(News::Finished) => break None,
-                        None => break Some("run was killed".to_owned()),
-                    },
-                    cause = &mut renewals => break Some(cause),
-                }
+        let leader = match self.open_gate(&mut grant, &mut front).await {
+            Ok(Some(leader)) => leader,
+            Ok(None) => return self.finish(&grant).await,
+            Err(cause) => {
+                self.report(format_args!("was lost before the command started: {cause}"));
+                self.release(&grant).await;
+                return status::UNAVAILABLE;
             }
         };
-        let Some(cause) = trouble else {
+        let Err(cause) = self.renew_until_news(&mut grant, &mut front).await else {
             return self.finish(&grant).await;
         };
-        if leader.is_none()
-            && let Some(News::Started(started)) = front.recv().await
-        {
-            leader = Some(started);
-        }
-        if let Some(leader) = leader {
-            let job = Job::new(leader, offshoots);
-            stop(job, grant.lease.kill_time(Instant::now())).await;
-            // Only now: a write to a full pipe or a paused terminal could wait for ever.
-            self.report(format_args!(
-                "was lost, so the command was stopped: {cause}"
-            ));
-        }
+        let job = Job::new(leader, offshoots);
+        stop(job, grant.lease.kill_time(Instant::now())).await;
+        // Only now: a write to a full pipe or a paused terminal could wait for ever.
+        self.report(format_args!(
+            "was lost, so the command was stopped: {cause}"
+        ));
         self.release(&grant).await;
         status::LOST
+    }
+
+    /// Lets the command start, and gives its process group. `None` if the front could make none.
+    async fn open_gate(
+        &mut self,
+        grant: &mut Grant,
+        front: &mut mpsc::Receiver<News>,
+    ) -> Result<Option<Pid>, String> {
+        let News::Started(leader) = self.renew_until_news(grant, front).await? else {
+            return Ok(None);
+        };
+        // The front may have paused, and clocks drift over a long wait, so the command starts on a
+        // fresh lease. This also shows that renewal works before there is any work to interrupt.
+        grant.lease = self.renew(&grant.token, grant.lease).await?;
+        say(gate::permit(grant.lease.give_up_time()));
+        Ok(Some(leader))
+    }
+
+    /// Fails, with the cause, when the job must stop.
+    async fn renew_until_news(
+        &mut self,
+        grant: &mut Grant,
+        front: &mut mpsc::Receiver<News>,
+    ) -> Result<News, String> {
+        tokio::select! {
+            biased;
+            news = front.recv() => news.ok_or_else(|| "run was killed".to_owned()),
+            cause = self.keep_renewing(grant) => Err(cause),
+        }
     }
 
     /// Returns, with the cause, only when the job must stop.

@@ -41,8 +41,12 @@ impl Lease {
         self.at(100)
     }
 
+    pub fn give_up_time(&self) -> Instant {
+        self.at(GIVE_UP_PERCENT)
+    }
+
     pub fn step(&self, now: Instant, proxies: usize) -> Step {
-        let (renew, give_up) = (self.at(RENEW_PERCENT), self.at(GIVE_UP_PERCENT));
+        let (renew, give_up) = (self.at(RENEW_PERCENT), self.give_up_time());
         if now >= give_up {
             Step::GiveUp
         } else if now < renew {

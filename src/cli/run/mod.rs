@@ -6,10 +6,13 @@
 //! on renewing after Ctrl-Z, and the front and the keeper each stop the job if the other is killed.
 //!
 //! They talk in lines. With the lock in hand the keeper sends `ROLL_CALL`, and once that is echoed,
-//! the fence and the token. The front answers with the job's process group, and later with
-//! `FINISHED`. The rest is in the keeper's exit status.
+//! the fence and the token. The front starts the job as a *gate*, a third copy that waits, and
+//! answers with its process group. The keeper renews the lock, and only then sends the gate its
+//! permit to run the command. The front's last word is `FINISHED`. The rest is in the keeper's exit
+//! status.
 
 mod front;
+mod gate;
 mod job;
 mod keeper;
 mod lease;
@@ -25,6 +28,8 @@ use super::flags::RunFlags;
 
 /// Marks the copy that is the keeper.
 const KEEPER: &str = "REDLOCK_PROXY_KEEPER";
+/// Marks the copy that is the gate.
+const GATE: &str = "REDLOCK_PROXY_GATE";
 const ROLL_CALL: &str = "present";
 const FINISHED: &str = "finished";
 
@@ -39,9 +44,10 @@ mod status {
 }
 
 pub fn main(flags: &RunFlags) -> Result<ExitCode> {
-    let status = match std::env::var_os(KEEPER) {
-        Some(_) => keeper::main(flags)?,
-        None => front::main(flags)?,
+    let status = match (std::env::var_os(KEEPER), std::env::var_os(GATE)) {
+        (Some(_), _) => keeper::main(flags)?,
+        (None, Some(pipe)) => gate::main(&pipe, &flags.command)?,
+        (None, None) => front::main(flags)?,
     };
     Ok(status.into())
 }
