@@ -57,6 +57,9 @@ fn explain(error: &io::Error) -> String {
 }
 
 async fn tcp(host: &str, port: u16) -> Result<TcpStream, Error> {
+    if host == "?" {
+        return Err(Error::UnknownAddress);
+    }
     let connect = tokio::time::timeout(CONNECT_TIMEOUT, TcpStream::connect((host, port)));
     let socket = connect.await.map_err(|_| Error::TimedOut)??;
     // Dialling a closed local port in the ephemeral range can connect the socket to itself.

@@ -25,6 +25,11 @@ pub enum Error {
     Sentinel(String),
     #[error("The server is no longer a master of its cluster")]
     NoLongerMaster,
+    #[error(
+        "The cluster gives no address for this node; set cluster-announce-hostname on it, or \
+         change cluster-preferred-endpoint-type"
+    )]
+    UnknownAddress,
     #[error("Too many requests are waiting for an answer")]
     Overloaded,
 }

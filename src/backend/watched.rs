@@ -11,6 +11,8 @@ use super::{Connection, Dialect, Error};
 pub struct WatchedConnection {
     pub connection: Connection,
     pub dialect: Dialect,
+    /// The reply to CLIENT INFO, once that has been asked.
+    pub client_info: Option<Bytes>,
     pub moved: LocalBoxFuture<'static, Error>,
 }
 

@@ -28,6 +28,17 @@ pub(super) enum Keys {
     Described(&'static [KeySpec]),
 }
 
+/// Which of its keys a command may change.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Writes {
+    NoKey,
+    EveryKey,
+    /// As SUNIONSTORE does.
+    FirstKey,
+    /// All but the first, as COPY does.
+    LaterKeys,
+}
+
 /// One of Redis's key specifications.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct KeySpec {

@@ -2,7 +2,7 @@
 
 use std::sync::{Mutex, PoisonError};
 
-use super::keys::{Begin, Extent, KeySpec, Keys};
+use super::keys::{Begin, Extent, KeySpec, Keys, Writes};
 use super::{Route, Spec, named};
 use crate::resp::{Request, Value};
 
@@ -78,6 +78,11 @@ fn row(description: &Value) -> Option<&'static Spec> {
         name: "",
         arity: number(arity)?,
         keys: Keys::None,
+        writes: if has("readonly") {
+            Writes::NoKey
+        } else {
+            Writes::EveryKey
+        },
         route,
         // One that has no keys and touches no data may leave state on a shared connection.
         guarded: has("admin") || route == Route::SoleShard && (has("blocking") || !touches_data),
@@ -91,6 +96,7 @@ fn keep(name: String, specs: Vec<KeySpec>, row: Spec) -> Option<&'static Spec> {
     let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
     let is_same = |known: &&&Spec| {
         known.name == name
+            && known.writes == row.writes
             && matches!(known.keys, Keys::Described(known) if known == specs)
             && (known.arity, known.route, known.guarded) == (row.arity, row.route, row.guarded)
     };

@@ -6,6 +6,7 @@ mod keys;
 mod learned;
 mod manual;
 mod route;
+mod row;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -17,7 +18,10 @@ pub use manual::{MANUAL, Page};
 pub use route::{Catalog, Client, Local, Merge, Route, Split, Subscription, Topic, Transaction};
 
 use crate::resp::Request;
-use keys::Keys;
+use keys::{Keys, Writes};
+
+/// What the names of the proxy's own keys start with.
+pub const OWN_KEY_PREFIX: &str = "redlock-proxy:";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Spec {
@@ -26,6 +30,7 @@ pub struct Spec {
     /// As Redis counts it: with the name, and negative for "at least".
     arity: i16,
     keys: Keys,
+    writes: Writes,
     pub route: Route,
     /// Refused unless the pool lists it in `allow_commands`.
     pub guarded: bool,
@@ -56,6 +61,33 @@ impl Spec {
     #[inline]
     pub fn keys(&self, request: &Request) -> KeyIndexes {
         self.keys.find(request)
+    }
+
+    /// Whether it changes none of the keys that it names.
+    #[inline]
+    pub fn only_reads(&self) -> bool {
+        self.writes == Writes::NoKey
+    }
+
+    /// A key of the proxy's own that the request names and could change.
+    #[inline]
+    pub fn own_key_written<'a>(&self, request: &'a Request) -> Option<&'a [u8]> {
+        let is_own = |key: &&[u8]| key.starts_with(OWN_KEY_PREFIX.as_bytes());
+        if self.only_reads() {
+            return None;
+        }
+        if let Some(index) = self.only_key() {
+            return request.arg(index).filter(is_own);
+        }
+        // This is cheaper than finding the keys, and nearly always settles it.
+        request.args(1).find(is_own)?;
+        let (skipped, taken) = match self.writes {
+            Writes::FirstKey => (0, 1),
+            Writes::LaterKeys => (1, usize::MAX),
+            _ => (0, usize::MAX),
+        };
+        let written = self.keys(request).into_iter().skip(skipped).take(taken);
+        written.filter_map(|index| request.arg(index)).find(is_own)
     }
 
     /// Which arguments are patterns that name further keys, as SORT's BY and GET do.

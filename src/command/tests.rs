@@ -61,6 +61,7 @@ fn rows_agree_with_the_servers_own() {
                 words.resize(if arity > 0 { least } else { least + 4 }, "2");
                 let request = Request::from_args(&words);
                 let theirs = learned.lookup(&request).unwrap();
+                assert_eq!(spec.only_reads(), theirs.only_reads(), "{spec:?}");
                 let is_described = theirs.route != Route::SoleShard;
                 assert!(
                     !is_described || spec.keys(&request) == theirs.keys(&request),

@@ -68,6 +68,7 @@ pub const LOCKS: Keys = Keys {
         "restart_guard",
         "allow_eviction",
         "max_waiters",
+        "fence_namespace",
         "auth",
         "tls",
     ])

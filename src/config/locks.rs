@@ -36,6 +36,7 @@ impl Locks {
             restart_guard,
             allow_eviction: false,
             max_waiters: 10_000,
+            fence_namespace: None,
         }
     }
 }
@@ -65,6 +66,7 @@ pub fn read(block: Option<&Field>, context: &mut Context) -> Result<Locks> {
         retry_count: section.number("retry_count", 0..=100, default.retry_count)?,
         retry_delay: time("retry_delay", 0..=MINUTE_MS)?.unwrap_or(default.retry_delay),
         allow_eviction: section.flag("allow_eviction")?,
+        fence_namespace: section.read("fence_namespace", fence_namespace)?,
         max_waiters: section
             .read("max_waiters", |field| field.number(1..=MAX_NUMBER))?
             .map_or(default.max_waiters, |count| count as usize),
@@ -155,6 +157,15 @@ fn prefix(field: &Field) -> Result<String> {
         return Err(field.error(format!("is too long; use at most {MAX_PREFIX_BYTES} bytes")));
     }
     Ok(prefix.to_owned())
+}
+
+fn fence_namespace(field: &Field) -> Result<String> {
+    let text = field.text()?;
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
+    if field.is_null() || !(1..=64).contains(&text.len()) || !text.bytes().all(is_plain) {
+        return Err(field.error("write 1 to 64 letters, digits, `_`, `-` or `.`, such as billing"));
+    }
+    Ok(text.to_owned())
 }
 
 fn drift_factor(field: &Field) -> Result<f64> {

@@ -17,6 +17,7 @@ mod locks;
 mod model;
 mod pool;
 mod redis_url;
+mod shared_servers;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -49,6 +50,7 @@ pub fn parse(bytes: &[u8], sources: &dyn Sources) -> Result<Config> {
         warnings: Vec::new(),
     };
     let pools = pool::read_all(&document, &mut context)?;
+    context.warnings.extend(shared_servers::warnings(&pools));
     Ok(Config {
         pools,
         warnings: context.warnings,

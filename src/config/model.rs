@@ -93,6 +93,8 @@ pub struct Locks {
     pub allow_eviction: bool,
     /// For this pool, over all threads.
     pub max_waiters: usize,
+    /// Keeps FENCED's marks apart from those of other pools on the same shards. It has no colon.
+    pub fence_namespace: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq)]

@@ -47,7 +47,7 @@ impl Pool {
     pub fn reload(&self, settings: Arc<config::Pool>) {
         if settings.data != self.settings.borrow().data {
             let shards = Shards::start(&settings, Arc::clone(&self.metrics));
-            self.shards.replace(shards).retire();
+            self.shards.replace(Rc::clone(&shards)).retire(&shards);
         }
         self.locks.reload(&settings);
         self.settings.replace(settings);

@@ -3,15 +3,12 @@
 use bytes::{Bytes, BytesMut};
 use rustc_hash::FxHashSet;
 
-use crate::command::Merge;
+use crate::command::{Merge, OWN_KEY_PREFIX};
 use crate::resp::{Aggregate, encode, parse_integer};
 
 pub const UNEXPECTED_REPLY: Bytes = Bytes::from_static(
     b"-ERR a shard's reply has not the shape that this command's should have\r\n",
 );
-
-/// The proxy's own keys are left out of listings, so that a clean-up by SCAN and DEL spares them.
-const OWN_PREFIX: &[u8] = b"redlock-proxy:";
 
 pub fn merge(how: Merge, replies: &[Bytes]) -> Bytes {
     if how != Merge::AnySuccess
@@ -58,8 +55,9 @@ pub fn text(reply: &[u8]) -> Option<&[u8]> {
     }
 }
 
+/// The proxy's own keys are left out of listings, so that a clean-up by SCAN and DEL meets none.
 pub fn is_own_key(reply: &[u8]) -> bool {
-    text(reply).is_some_and(|key| key.starts_with(OWN_PREFIX))
+    text(reply).is_some_and(|key| key.starts_with(OWN_KEY_PREFIX.as_bytes()))
 }
 
 pub fn sum(replies: &[Bytes]) -> Option<Bytes> {

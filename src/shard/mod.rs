@@ -14,7 +14,7 @@ mod pipeline;
 mod routing;
 
 use std::cell::RefCell;
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -84,6 +84,8 @@ pub struct Shards {
     layout: RefCell<Rc<Layout>>,
     cluster: Option<Cluster>,
     facts: ShardFacts,
+    /// The inner cell is shared by all the shards that this pool has had.
+    newest: RefCell<Rc<RefCell<Weak<Self>>>>,
     tasks: RefCell<Vec<AbortHandle>>,
 }
 
@@ -99,6 +101,7 @@ impl Shards {
             layout: RefCell::new(Rc::new(Layout::of_slots(Vec::new(), &[]))),
             cluster,
             facts: ShardFacts::default(),
+            newest: RefCell::default(),
             tasks: RefCell::default(),
         });
         if shards.cluster.is_some() {
@@ -120,9 +123,18 @@ impl Shards {
         shards
     }
 
-    /// Tells subscribers to look at the shards that replace these.
-    pub fn retire(&self) {
+    /// Tells subscribers and blocked clients to look at the shards that replace these.
+    pub fn retire(&self, successor: &Rc<Self>) {
+        let newest = Rc::clone(&self.newest.borrow());
+        newest.replace(Rc::downgrade(successor));
+        successor.newest.replace(newest);
         self.layout().mark_replaced();
+    }
+
+    /// The pool's shards since its last reload.
+    fn newest(self: &Rc<Self>) -> Rc<Self> {
+        let newest = self.newest.borrow().borrow().upgrade();
+        newest.unwrap_or_else(|| Rc::clone(self))
     }
 
     /// The database that clients start in.

@@ -68,3 +68,20 @@ fn what_waits_for_a_frozen_master_fails_once_it_is_replaced() {
     connecting.read().assert_error("ERR", &["was not sent"]);
     wait_until("the replica to serve", || client.call("GET {b}k") == "kept");
 }
+
+#[test]
+fn a_blocked_client_goes_on_waiting_through_a_planned_failover() {
+    let rig = Rig::on(Cluster::start(3, 1), "");
+    let (mut client, replica) = (rig.client(), rig.cluster.replica_of(rig.node(0)));
+    let has_blocked = |node: &Redis| node.info("blocked_clients").unwrap() == "1";
+    client.send("BLPOP {b}q 0");
+    wait_until("the block", || has_blocked(rig.node(0)));
+    wait_until("the failover", || {
+        replica.call("CLUSTER FAILOVER");
+        assert!(client.no_reply_yet());
+        replica.call("ROLE")[0] == "master"
+    });
+    wait_until("the block to move", || has_blocked(replica));
+    assert_eq!(rig.proxy.call("RPUSH {b}q job"), 1);
+    assert_eq!(client.read(), ["{b}q", "job"]);
+}

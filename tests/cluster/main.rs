@@ -1,5 +1,6 @@
 //! A pool whose data lives in a real Redis Cluster, used by clients that know nothing of it.
 
+mod addresses;
 mod commands;
 #[path = "../proxying/corpus.rs"]
 mod corpus;

@@ -116,3 +116,26 @@ fn wait_covers_the_clients_writes_on_every_shard() {
     );
     assert_eq!(client.call("DBSIZE"), 2);
 }
+
+#[test]
+fn wait_and_waitaof_hold_up_no_other_client() {
+    let rig = Rig::new(1);
+    let mut commands = vec!["WAIT 1 0"];
+    if !rig.shards[0].call("COMMAND INFO waitaof")[0].is_nil() {
+        commands.push("WAITAOF 0 1 0");
+    }
+    let mut waiting = Vec::new();
+    for command in commands {
+        let mut client = rig.client();
+        client.send_all(&["SET k v", command]);
+        assert_eq!(client.read(), "OK");
+        waiting.push(client);
+        wait_for_info(
+            &rig.shards[0],
+            "blocked_clients",
+            &waiting.len().to_string(),
+        );
+        assert_eq!(rig.proxy.call("GET k"), "v");
+    }
+    assert!(waiting.iter_mut().all(|client| client.no_reply_yet()));
+}

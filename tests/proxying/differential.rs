@@ -90,13 +90,30 @@ fn for_a_subscriber() {
         let commands = "SUBSCRIBE a b a, PSUBSCRIBE p*, SSUBSCRIBE s, PING, PING x, GET k, \
             UNSUBSCRIBE b none, PUNSUBSCRIBE, SUNSUBSCRIBE, SUNSUBSCRIBE, UNSUBSCRIBE, GET k, \
             SUBSCRIBE a, RESET, ECHO end";
-        let transcript = |client: &mut Client| {
-            client.send_all(&commands.split(", ").collect::<Vec<_>>());
-            let replies = std::iter::repeat_with(|| client.read_raw().escape_ascii().to_string());
-            replies
-                .take_while(|reply| !reply.contains("end"))
-                .collect::<Vec<_>>()
-        };
-        assert_eq!(transcript(&mut proxied), transcript(&mut direct));
+        assert_eq!(
+            transcript(&mut proxied, commands),
+            transcript(&mut direct, commands)
+        );
     });
+}
+
+#[test]
+fn under_client_reply() {
+    compare(3, |mut direct, mut proxied| {
+        let commands = "CLIENT REPLY OFF, SET k 1, NOSUCH, SUBSCRIBE a b, PING, UNSUBSCRIBE a, \
+            PSUBSCRIBE p*, UNSUBSCRIBE b, PUNSUBSCRIBE, CLIENT REPLY SKIP, INCR k, CLIENT REPLY ON, \
+            CLIENT REPLY SKIP, SSUBSCRIBE s, SUNSUBSCRIBE, CLIENT REPLY SKIP, MGET k a b, GET k, \
+            CLIENT REPLY maybe, CLIENT REPLY OFF, MULTI, INCR k, EXEC, CLIENT REPLY ON, GET k, ECHO end";
+        assert_eq!(
+            transcript(&mut proxied, commands),
+            transcript(&mut direct, commands)
+        );
+    });
+}
+
+/// All that a pipeline of commands, with commas between them, yields before the word `end`.
+fn transcript(client: &mut Client, commands: &str) -> Vec<String> {
+    client.send_all(&commands.split(", ").collect::<Vec<_>>());
+    let replies = std::iter::repeat_with(|| client.read_raw().escape_ascii().to_string());
+    replies.take_while(|reply| !reply.contains("end")).collect()
 }

@@ -6,6 +6,7 @@ mod corpus;
 mod departure;
 mod differential;
 mod failures;
+mod fence_namespaces;
 mod fenced;
 mod garbling;
 mod key_space;
@@ -13,10 +14,14 @@ mod learning;
 mod limits;
 mod nul_bytes;
 mod overtaking;
+mod own_keys;
 mod pubsub;
+mod queues;
 mod routing;
+mod sentinel;
 mod session;
 mod transactions;
+mod unverified_tls;
 
 use testbed::{Client, Proxy, Redis, proxy, servers, wait_until};
 

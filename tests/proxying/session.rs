@@ -296,3 +296,38 @@ fn an_idle_client_does_not_keep_a_removed_shard_connected() {
     crate::wait_for_info(&rig.shards[0], "connected_clients", "1");
     assert!(idle.call("GET k").is_nil());
 }
+
+#[test]
+fn a_renamed_pool_still_lists_its_clients() {
+    let rig = Rig::new(1);
+    let mut client = rig.client();
+    assert_eq!(client.call("CLIENT SETNAME early"), "OK");
+    let body = crate::pool_body(&rig.shards, "deny_commands: [get]");
+    rig.proxy
+        .reload_config(testbed::pool("renamed", "{listen}", &body));
+    testbed::wait_until("the reload", || client.call("GET k").is_error());
+    assert!(client.call("CLIENT INFO").contains("name=early"));
+    assert!(rig.proxy.call("CLIENT LIST").contains("name=early"));
+}
+
+#[test]
+fn info_on_several_shards_has_all_that_redis_cli_stat_shows() {
+    let rig = Rig::new(2);
+    let mut clients = [rig.client(), rig.client()];
+    assert_eq!(clients[0].call("PING"), "PONG");
+    let info = clients[1].call("INFO");
+    let number = |field: &str| -> u64 {
+        let value = |line: &str| line.strip_prefix(field)?.strip_prefix(':')?.parse().ok();
+        info.text().lines().find_map(value).expect(field)
+    };
+    assert!(number("total_connections_received") >= number("connected_clients").max(2));
+    assert!(number("used_memory") > 0 && number("total_commands_processed") > 0);
+    for field in [
+        "blocked_clients",
+        "rdb_bgsave_in_progress",
+        "aof_rewrite_in_progress",
+        "loading",
+    ] {
+        assert_eq!(number(field), 0);
+    }
+}

@@ -151,7 +151,7 @@ impl Work {
     /// was any.
     pub fn cancel_blocked(&mut self, has_left: bool, reason: &str) -> bool {
         if let Some((_, blocked)) = &self.blocked {
-            blocked.interrupt();
+            blocked.interrupt(has_left);
         }
         let blocked = self.given_up.take();
         let undecided = self.scheduler.first_undecided_lock();

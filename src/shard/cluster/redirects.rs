@@ -15,6 +15,8 @@ use crate::shard::{Place, Refusal, Shards, Stop, merge};
 /// How long a command waits for its slot to settle, where the pool has no `timeout`.
 const MAX_WAIT: Duration = Duration::from_secs(30);
 
+const UNBLOCKED_BY_FAILOVER: &[u8] = b"-UNBLOCKED force unblock from blocking operation";
+
 static ASKING: [Bytes; 1] = [Bytes::from_static(b"*1\r\n$6\r\nASKING\r\n")];
 
 pub struct Redirects<'a> {
@@ -79,6 +81,16 @@ impl<'a> Redirects<'a> {
         self.pause().await?;
         (self.node, self.is_asking) = (node, is_asking);
         Ok(true)
+    }
+
+    /// As [`Self::follows`], for a blocking command. A master that becomes a replica ends those with
+    /// an error, and redirects them when they are sent again.
+    pub async fn follows_blocked(&mut self, reply: &[u8]) -> Result<bool, Stop> {
+        if self.shards.cluster.is_some() && reply.starts_with(UNBLOCKED_BY_FAILOVER) {
+            self.pause().await?;
+            return Ok(true);
+        }
+        self.follows(reply).await
     }
 
     /// A script can word a redirection too, and must not lead the proxy's password to a stranger.

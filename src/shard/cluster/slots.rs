@@ -41,13 +41,10 @@ pub struct HostPort {
 }
 
 impl HostPort {
-    /// A node that gives no host means the one that it was reached at.
+    /// A node that gives no host means the one that it was reached at. The host `?` is kept: it
+    /// means a node with no known address, and a connection to it fails with that reason.
     fn new(host: &str, port: u16, replying_host: &str) -> Self {
-        let host = if matches!(host, "" | "?") {
-            replying_host
-        } else {
-            host
-        };
+        let host = if host.is_empty() { replying_host } else { host };
         let host = host.trim_matches(['[', ']']).to_owned();
         Self { host, port }
     }

@@ -1,5 +1,6 @@
 //! Commands whose replies a shard may hold back: BLPOP and its like, and WAIT.
 
+use std::future::pending;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
@@ -9,6 +10,7 @@ use futures::future::{LocalBoxFuture, try_join_all};
 use rand::seq::IteratorRandom;
 use tokio::sync::watch;
 
+use super::unblock::Unblocker;
 use crate::backend::ReplyTo;
 use crate::command::{Merge, Route, Spec};
 use crate::resp::{Request, encode};
@@ -16,17 +18,25 @@ use crate::shard::cluster::Redirects;
 use crate::shard::dedicated::Dedicated;
 use crate::shard::routing::Layout;
 use crate::shard::routing::Node;
-use crate::shard::{Forwarder, Stop, merge};
+use crate::shard::{Forwarder, Shards, Stop, merge};
 
 /// How many of a Cluster node's slots WAIT tries, since one may be on the move.
 const WAIT_SLOT_TRIES: usize = 3;
 
-type Interrupt = watch::Receiver<bool>;
+/// Why the wait should end, if it should.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Interruption {
+    None,
+    Drain,
+    ClientLeft,
+}
+
+type Interrupt = watch::Receiver<Interruption>;
 
 /// Dropping it closes its connection, which cancels the command.
 pub struct Blocked {
     run: LocalBoxFuture<'static, bool>,
-    interrupt: watch::Sender<bool>,
+    interrupt: watch::Sender<Interruption>,
 }
 
 impl Blocked {
@@ -36,7 +46,7 @@ impl Blocked {
         request: Request,
         reply_to: ReplyTo,
     ) -> Self {
-        let (interrupt, interrupted) = watch::channel(false);
+        let (interrupt, interrupted) = watch::channel(Interruption::None);
         let run = Box::pin(async move {
             let reply = match spec.route {
                 Route::Wait => wait(&forwarder, &request, &interrupted).await,
@@ -51,9 +61,14 @@ impl Blocked {
     }
 
     /// Ends the wait soon. If the shard has already answered, the reply is still delivered.
-    pub fn interrupt(&self) {
+    pub fn interrupt(&self, has_client_left: bool) {
+        let cause = if has_client_left {
+            Interruption::ClientLeft
+        } else {
+            Interruption::Drain
+        };
         self.interrupt
-            .send_if_modified(|is_so| !std::mem::replace(is_so, true));
+            .send_if_modified(|known| std::mem::replace(known, cause) != cause);
     }
 
     /// Tells whether an outcome was delivered, which fails only after an interruption.
@@ -62,8 +77,9 @@ impl Blocked {
     }
 }
 
-async fn interruption(interrupt: &Interrupt) {
-    let _ = interrupt.clone().wait_for(|is_so| *is_so).await;
+/// Ends with the first interruption that `matters`.
+async fn interruption(interrupt: &Interrupt, matters: fn(Interruption) -> bool) {
+    let _ = interrupt.clone().wait_for(|cause| matters(*cause)).await;
 }
 
 async fn block(
@@ -72,17 +88,94 @@ async fn block(
     request: &Request,
     interrupt: &Interrupt,
 ) -> Result<Option<Bytes>, Stop> {
-    let place = forwarder.destination(&forwarder.shards.layout(), spec, request)?;
-    let mut redirects = Redirects::new(&forwarder.shards, place)?;
+    let mut shards = Rc::clone(&forwarder.shards);
     loop {
-        let mut dedicated = Dedicated::take(&redirects.node, forwarder.dialect()).await?;
-        dedicated.demand(redirects.preamble()).await?;
-        dedicated.queue(request.frame());
-        match dedicated.block(interruption(interrupt)).await? {
-            Some(reply) if redirects.follows(&reply).await? => {}
-            reply => return Ok(reply),
+        let place = shards
+            .layout()
+            .destination(spec, request, shards.settings.cross_shard)?;
+        let mut redirects = Redirects::new(&shards, place)?;
+        let reply = loop {
+            let node = Rc::clone(&redirects.node);
+            let dedicated = Dedicated::take(&node, forwarder.dialect()).await?;
+            let command = (redirects.preamble(), request.frame());
+            let moved = keys_leave(&shards, &node, spec, request);
+            match run(forwarder, dedicated, command, interrupt, moved).await? {
+                Some(reply) if redirects.follows_blocked(&reply).await? => {}
+                reply => break reply,
+            }
+        };
+        if reply.is_some() || *interrupt.borrow() != Interruption::None {
+            return Ok(reply);
+        }
+        shards = shards.newest();
+    }
+}
+
+/// Ends once a reload or an ejection has given the command's keys to another server than `node`,
+/// where their elements will be pushed from now on. A Cluster redirects its blocked clients itself.
+async fn keys_leave(shards: &Rc<Shards>, node: &Node, spec: &Spec, request: &Request) {
+    loop {
+        let newest = shards.newest();
+        newest.ready().await;
+        let layout = newest.layout();
+        let place = layout.destination(spec, request, newest.settings.cross_shard);
+        let owner = place.and_then(|place| layout.node(place));
+        let is_same_cluster = layout.is_cluster() && Rc::ptr_eq(&newest, shards);
+        if !is_same_cluster
+            && !layout.is_random()
+            && owner.is_ok_and(|owner| owner.address != node.address)
+        {
+            return;
+        }
+        if Rc::ptr_eq(&newest, &shards.newest()) {
+            layout.replaced().await;
         }
     }
+}
+
+/// Sends a command behind its preamble and waits for the reply. `None` says that the command has
+/// ended with no effect, after an interruption or once `moved` has ended.
+async fn run(
+    forwarder: &Forwarder,
+    mut dedicated: Dedicated,
+    (preamble, command): (&[Bytes], &Bytes),
+    interrupt: &Interrupt,
+    moved: impl Future<Output = ()>,
+) -> Result<Option<Bytes>, Stop> {
+    let client_info = dedicated.send_blocking(preamble, command).await?;
+    let unblocker = Unblocker::new(Rc::clone(&dedicated.node), forwarder.link_key, client_info);
+    let unblock_if_moved = async {
+        moved.await;
+        unblocker.unblock().await;
+        pending().await
+    };
+    let fails_to_unblock = async {
+        tokio::select! {
+            () = interruption(interrupt, |cause| cause != Interruption::None) => {}
+            () = unblock_if_moved => {}
+        }
+        if unblocker.unblock().await {
+            pending::<()>().await;
+        }
+    };
+    let reply = tokio::select! {
+        biased;
+        reply = dedicated.receive_without_timeout() => Some(reply?),
+        // Nobody may be left to take an element, so the quickest way is the safest.
+        () = interruption(interrupt, |cause| cause == Interruption::ClientLeft) => None,
+        () = fails_to_unblock => None,
+    };
+    let reply = match reply {
+        Some(reply) => {
+            // A module's error may hold a line break, and then more of it is still to come.
+            if !merge::is_error(&reply) && !unblocker.has_asked() {
+                dedicated.release();
+            }
+            Some(reply)
+        }
+        None => dedicated.half_close().await?,
+    };
+    Ok(reply.filter(|reply| !unblocker.has_caused(reply)))
 }
 
 /// The fewest replicas that any shard has.
@@ -95,11 +188,14 @@ async fn wait(
     let wait_on = async |node| {
         let mut dedicated = Dedicated::take(node, forwarder.dialect()).await?;
         catch_up(&layout, node, &mut dedicated).await?;
-        dedicated.queue(request.frame());
-        dedicated
-            .block(interruption(interrupt))
-            .await
-            .map_err(Stop::Failed)
+        run(
+            forwarder,
+            dedicated,
+            (&[], request.frame()),
+            interrupt,
+            pending(),
+        )
+        .await
     };
     let replies = try_join_all(layout.every_node()?.iter().map(wait_on)).await?;
     let replies: Option<Vec<Bytes>> = replies.into_iter().collect();

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use crate::backend::{Dialect, Error, Failure, Framing, WatchedConnection};
 use crate::resp::{self, Protocol, encode};
 use crate::shard::Stop;
-use crate::shard::merge::{first_error, is_error};
+use crate::shard::merge::first_error;
 use crate::shard::routing::Node;
 
 /// For each node and worker. More than this are closed after use.
@@ -41,6 +41,7 @@ impl Dedicated {
         let watched = WatchedConnection {
             connection,
             dialect,
+            client_info: None,
             moved,
         };
         Ok(Self { node, watched })
@@ -148,25 +149,37 @@ impl Dedicated {
             .map_err(|error| failed(&node, error, true))
     }
 
-    /// Waits for the reply to what is queued, however long that takes.
-    ///
-    /// Once `interrupt` ends, the sending side is closed. The server then either answers or drops
-    /// the command (`None`), so nothing that it has popped is lost on the way.
-    pub async fn block(
-        mut self,
-        interrupt: impl Future<Output = ()>,
-    ) -> Result<Option<Bytes>, Failure> {
-        let reply = tokio::select! {
-            biased;
-            reply = poll_fn(|cx| self.poll_frame(cx)) => reply.map(resp::detach),
-            () = interrupt => return self.cancel().await,
-        };
-        let reply = reply.map_err(|error| failed(&self.node, error, true))?;
-        // A module's error may hold a line break, and then more of it is still to come.
-        if !is_error(&reply) {
-            self.release();
+    /// Sends a command that may block, behind its preamble. Returns how the server describes this
+    /// connection, or its refusal to.
+    pub async fn send_blocking(
+        &mut self,
+        preamble: &[Bytes],
+        command: &Bytes,
+    ) -> Result<Bytes, Stop> {
+        let known = self.watched.client_info.clone();
+        if known.is_none() {
+            self.queue(&encode::command(&["CLIENT", "INFO"]));
         }
-        Ok(Some(reply))
+        preamble
+            .iter()
+            .chain([command])
+            .for_each(|frame| self.queue(frame));
+        let client_info = match known {
+            Some(known) => known,
+            None => self.receive().await?,
+        };
+        for _ in preamble {
+            first_error(&[self.receive().await?]).map_or(Ok(()), Err)?;
+        }
+        Ok(self.watched.client_info.insert(client_info).clone())
+    }
+
+    /// The next frame, however long it takes. Safe to cancel.
+    pub async fn receive_without_timeout(&mut self) -> Result<Bytes, Failure> {
+        let frame = poll_fn(|cx| self.poll_frame(cx)).await;
+        frame
+            .map(resp::detach)
+            .map_err(|error| failed(&self.node, error, true))
     }
 
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
@@ -182,7 +195,9 @@ impl Dedicated {
         backend.metrics.response_bytes.add(frame.len());
     }
 
-    async fn cancel(mut self) -> Result<Option<Bytes>, Failure> {
+    /// Closes the sending side, upon which the server drops a blocked command (`None`). It also
+    /// drops a reply that it has made and not yet written.
+    pub async fn half_close(mut self) -> Result<Option<Bytes>, Failure> {
         let connection = &mut self.watched.connection;
         let reply = async {
             poll_fn(|cx| connection.poll_flush(cx)).await?;

@@ -4,6 +4,7 @@ mod blocking;
 mod connection;
 mod subscriber;
 mod transaction;
+mod unblock;
 
 pub use blocking::Blocked;
 pub use connection::{Dedicated, select};

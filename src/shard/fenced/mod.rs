@@ -34,21 +34,26 @@ const MAX_NAME_BYTES: usize = 1024;
 const MAX_LEAD: Duration = Duration::from_secs(15 * 60);
 /// Lua's `unpack` fails near 8,000 values.
 const MAX_SCRIPTED_ARGS: usize = 4000;
-/// A tripped transaction is checked again, and is then STALE unless the marks were erased.
-const MAX_TRIPS: usize = 3;
+/// A tripped transaction is checked again. It is then STALE, unless the marks were erased or the
+/// fence that tripped it was of another namespace.
+const MAX_TRIPS: usize = 32;
 
 /// Sent whole each time, since a retry after NOSCRIPT would overtake the client's later commands.
-static SCRIPT: LazyLock<String> = LazyLock::new(|| {
-    let lines = include_str!("check.lua").lines().map(str::trim);
-    lines
-        .filter(|line| !line.starts_with("--"))
-        .collect::<Vec<_>>()
-        .join("\n")
-});
+static SCRIPT: LazyLock<String> = LazyLock::new(|| without_comments(include_str!("check.lua")));
+static NAMESPACE_SCRIPT: LazyLock<String> =
+    LazyLock::new(|| without_comments(include_str!("namespace.lua")) + &SCRIPT);
+
+fn without_comments(lua: &str) -> String {
+    let lines = lua.lines().map(str::trim);
+    let code = lines.filter(|line| !line.starts_with("--"));
+    code.flat_map(|line| [line, "\n"]).collect()
+}
 
 pub struct Fenced {
     name: Vec<u8>,
     fence: String,
+    /// Empty in a pool that has none.
+    namespace: String,
     spec: &'static Spec,
     command: Request,
 }
@@ -68,6 +73,7 @@ impl Fenced {
         spec: &'static Spec,
         command: Request,
         fence_clock: u64,
+        namespace: Option<&str>,
     ) -> Result<Self, Refusal> {
         let name = request.arg(1).unwrap_or_default();
         if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
@@ -96,6 +102,7 @@ impl Fenced {
         Ok(Self {
             name,
             fence,
+            namespace: namespace.unwrap_or_default().to_owned(),
             spec,
             command,
         })
@@ -186,9 +193,13 @@ impl Fenced {
     ) -> Bytes {
         let (marks, tripwire) = (layout.own_key(MARKS, place), self.tripwire(layout, place));
         let key_count = (2 + self.keys().count()).to_string();
-        let mut args = vec![b"EVAL", SCRIPT.as_bytes(), key_count.as_bytes()];
+        let script = match self.namespace.is_empty() {
+            true => &*SCRIPT,
+            false => &*NAMESPACE_SCRIPT,
+        };
+        let mut args = vec![b"EVAL", script.as_bytes(), key_count.as_bytes()];
         args.extend([marks.as_bytes(), &tripwire].into_iter().chain(self.keys()));
-        args.extend([&self.name, self.fence.as_bytes()]);
+        args.extend([&self.name, self.fence.as_bytes(), self.namespace.as_bytes()]);
         for arg in command {
             args.push(arg);
         }

@@ -96,7 +96,7 @@ fn forward(forwarder: &Forwarder, spec: &Spec, request: &Request, reply_to: Repl
         has_several_keys: spec.only_key().is_none() && !matches!(spec.route, Route::Publish(_)),
         framing: Framing::checked_if(spec.may_garble),
     };
-    match forwarder.destination(&layout, spec, request) {
+    match layout.destination(spec, request, forwarder.shards.settings.cross_shard) {
         Ok(place) => forwarder.send(&layout, place, request.frame(), options, reply_to),
         Err(refusal) => reply_to.deliver(Ok(refusal)),
     }

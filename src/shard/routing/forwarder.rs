@@ -5,12 +5,10 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use crate::backend::{Dialect, Framing, ReplyTo};
-use crate::command::{Route, Spec};
-use crate::resp::Request;
 use crate::shard::cluster::SlotSequencer;
 use crate::shard::routing::Layout;
 use crate::shard::routing::LinkKey;
-use crate::shard::{Place, Refusal, Shards};
+use crate::shard::{Place, Shards};
 
 pub struct Forwarder {
     pub(in crate::shard) shards: Rc<Shards>,
@@ -79,24 +77,6 @@ impl Forwarder {
                 .link(self.link_key)
                 .send(frame, options.framing, reply_to),
             Err(refusal) => reply_to.deliver(Ok(refusal)),
-        }
-    }
-
-    /// A command without keys goes anywhere. So does one too malformed to show its keys: the shard
-    /// words the error.
-    #[inline]
-    pub(in crate::shard) fn destination(
-        &self,
-        layout: &Layout,
-        spec: &Spec,
-        request: &Request,
-    ) -> Result<Place, Refusal> {
-        if let Route::Publish(_) = spec.route {
-            return layout.locate(request.arg(1).unwrap_or_default());
-        }
-        match layout.place_of(spec, request, self.shards.settings.cross_shard)? {
-            Some(place) => Ok(place),
-            None => layout.any_place(),
         }
     }
 }

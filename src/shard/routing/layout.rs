@@ -7,7 +7,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use tokio::sync::watch;
 
-use crate::command::Spec;
+use crate::command::{OWN_KEY_PREFIX, Route, Spec};
 use crate::config::{self, CrossShard, Source};
 use crate::placement::{Distribution, Member, Placement, Scheme};
 use crate::resp::{Request, encode};
@@ -131,7 +131,7 @@ impl Layout {
         self.nodes.len() == 1 && !self.is_cluster()
     }
 
-    fn is_random(&self) -> bool {
+    pub fn is_random(&self) -> bool {
         matches!(&self.map, Map::Ring { scheme, .. } if scheme.distribution == Distribution::Random)
     }
 
@@ -178,6 +178,24 @@ impl Layout {
         self.places_of(self.any_node()?)
             .next()
             .ok_or_else(|| self.nowhere())
+    }
+
+    /// A command without keys goes anywhere. So does one too malformed to show its keys: the shard
+    /// words the error.
+    #[inline]
+    pub fn destination(
+        &self,
+        spec: &Spec,
+        request: &Request,
+        policy: CrossShard,
+    ) -> Result<Place, Refusal> {
+        if let Route::Publish(_) = spec.route {
+            return self.locate(request.arg(1).unwrap_or_default());
+        }
+        match self.place_of(spec, request, policy)? {
+            Some(place) => Ok(place),
+            None => self.any_place(),
+        }
     }
 
     /// The one place of a command's keys, or `None` if it has no keys.
@@ -278,8 +296,8 @@ impl Layout {
     /// The name of a key of the proxy's own that lives in `place`.
     pub fn own_key(&self, name: &str, place: Place) -> String {
         match self.map {
-            Map::Ring { .. } => format!("redlock-proxy:{name}"),
-            Map::Slots(_) => format!("redlock-proxy:{name}:{{{}}}", tag_of(place)),
+            Map::Ring { .. } => format!("{OWN_KEY_PREFIX}{name}"),
+            Map::Slots(_) => format!("{OWN_KEY_PREFIX}{name}:{{{}}}", tag_of(place)),
         }
     }
 

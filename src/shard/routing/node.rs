@@ -22,6 +22,8 @@ pub struct Node {
     pub address: Address,
     pub timeout: Option<Duration>,
     pub is_ejected: Cell<bool>,
+    /// Whether the log has said that CLIENT UNBLOCK failed here.
+    pub has_refused_unblock: Cell<bool>,
     /// When it was last seen to accept MULTI.
     pub took_multi_at: Cell<Option<Instant>>,
     /// Private connections that nobody is using.
@@ -36,6 +38,7 @@ impl Node {
             address,
             timeout,
             is_ejected: Cell::new(false),
+            has_refused_unblock: Cell::new(false),
             took_multi_at: Cell::new(None),
             idle: RefCell::default(),
             links: RefCell::default(),

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -13,6 +13,7 @@ use super::info::text_reply;
 use crate::backend::Dialect;
 use crate::command::Client;
 use crate::config;
+use crate::metrics::PoolMetrics;
 use crate::resp::{self, Protocol, Request, encode, parse_integer};
 use crate::shard::Refusal;
 
@@ -24,7 +25,8 @@ static NEXT_ID: AtomicU64 = AtomicU64::new(1);
 static DIRECTORY: Mutex<BTreeMap<u64, Entry>> = Mutex::new(BTreeMap::new());
 
 pub struct Entry {
-    pool: String,
+    /// Identifies its pool on every worker, also after a rename.
+    pool: Arc<PoolMetrics>,
     listen: String,
     peer: String,
     since: Instant,
@@ -49,10 +51,10 @@ pub enum Replying {
 }
 
 impl Listing {
-    pub fn new(pool: &config::Pool, peer: &str) -> Self {
+    pub fn new(pool: &config::Pool, metrics: &Arc<PoolMetrics>, peer: &str) -> Self {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
         let entry = Entry {
-            pool: pool.name.clone(),
+            pool: Arc::clone(metrics),
             listen: pool.listen.to_string(),
             peer: peer.to_owned(),
             since: Instant::now(),
@@ -83,13 +85,14 @@ impl Session {
     /// Call once for each request, when its reply takes its place.
     #[inline]
     pub fn is_reply_muted(&mut self) -> bool {
+        let is_push = std::mem::take(&mut self.is_reply_a_push);
         self.replying = match self.replying {
             Replying::On => return false,
             Replying::Off => Replying::Off,
             Replying::SkipThisAndNext => Replying::SkipThis,
             Replying::SkipThis => Replying::On,
         };
-        true
+        !is_push
     }
 
     pub(super) fn client(&mut self, verb: Client, request: &Request) -> Result<Bytes, Refusal> {
@@ -181,7 +184,7 @@ impl Session {
         let directory = directory();
         let of_pool = directory
             .iter()
-            .filter(|(_, entry)| entry.pool == self.settings.name);
+            .filter(|(_, entry)| Arc::ptr_eq(&entry.pool, &self.pool.metrics));
         for (id, entry) in of_pool.filter(|(id, _)| is_wanted(**id)) {
             let Entry {
                 peer,

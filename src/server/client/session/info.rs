@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Write;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::UNIX_EPOCH;
 
 use bytes::{Bytes, BytesMut};
@@ -10,6 +11,7 @@ use bytes::{Bytes, BytesMut};
 use super::permission::wrong_arity;
 use super::{Session, Step};
 use crate::backend::Dialect;
+use crate::metrics::PoolMetrics;
 use crate::resp::{self, Aggregate, Protocol, Request, encode};
 use crate::shard::{Refusal, Shards, merge};
 
@@ -32,7 +34,10 @@ enum Source {
     First,
     /// Left out unless every shard has answered.
     Sum,
+    /// 1 if it is so on any shard that has answered.
+    Any,
     Clients,
+    ClientsAccepted,
     Version,
 }
 
@@ -61,10 +66,18 @@ const SECTIONS: &[(&str, &[(&str, Source)])] = {
                 ("maxmemory_policy", First),
             ],
         ),
-        ("Persistence", &[("loading", Always("0"))]),
+        (
+            "Persistence",
+            &[
+                ("loading", Always("0")),
+                ("rdb_bgsave_in_progress", Any),
+                ("aof_rewrite_in_progress", Any),
+            ],
+        ),
         (
             "Stats",
             &[
+                ("total_connections_received", ClientsAccepted),
                 ("total_commands_processed", Sum),
                 ("expired_keys", Sum),
                 ("evicted_keys", Sum),
@@ -108,7 +121,7 @@ impl Session {
     /// Never fails for want of a shard, since some clients give up on a server whose INFO does.
     pub(super) fn info(&self, request: Request) -> Step {
         let (shards, request) = (Rc::clone(self.forwarder.shards()), request.detached());
-        let clients = self.pool.metrics.clients.get();
+        let metrics = Arc::clone(&self.pool.metrics);
         let gather = async move {
             let mut answers = Vec::new();
             if !shards.is_sole() {
@@ -116,7 +129,7 @@ impl Session {
             } else if let Some(text) = sole_info(&shards, &request).await {
                 return text;
             }
-            summary(&shards, &answers, &request, clients)
+            summary(&shards, &answers, &request, &metrics)
         };
         Step::later(gather, |session, text: String| {
             let text = text.replacen(SERVER_HEADING, &[SERVER_HEADING, OWN_VERSION].concat(), 1);
@@ -159,7 +172,12 @@ async fn sole_info(shards: &Shards, request: &Request) -> Option<String> {
     Some(String::from_utf8_lossy(merge::text(&reply)?).into_owned())
 }
 
-fn summary(shards: &Shards, answers: &[Option<Bytes>], request: &Request, clients: i64) -> String {
+fn summary(
+    shards: &Shards,
+    answers: &[Option<Bytes>],
+    request: &Request,
+    metrics: &PoolMetrics,
+) -> String {
     let answers: Vec<Fields> = answers
         .iter()
         .map(|answer| fields(answer.as_ref()))
@@ -181,7 +199,12 @@ fn summary(shards: &Shards, answers: &[Option<Bytes>], request: &Request, client
                 Source::Always(value) => Some(value.to_string()),
                 Source::First => first(field),
                 Source::Sum => sum(field).map(|sum| sum.to_string()),
-                Source::Clients => Some(clients.to_string()),
+                Source::Any => {
+                    let is_so = answers.iter().any(|fields| fields.get(field) == Some(&"1"));
+                    Some(u8::from(is_so).to_string())
+                }
+                Source::Clients => Some(metrics.clients.get().to_string()),
+                Source::ClientsAccepted => Some(metrics.clients_accepted.get().to_string()),
                 Source::Version => first(field).or_else(|| Some(shards.version())),
             };
             text.extend(value.map(|value| format!("{field}:{value}\r\n")));

@@ -41,12 +41,14 @@ pub struct Session {
     transaction: Transaction,
     subscriber: Option<Box<Subscriber>>,
     replying: Replying,
+    /// The next reply confirms a change of subscriptions, which CLIENT REPLY does not silence.
+    is_reply_a_push: bool,
 }
 
 impl Session {
     pub fn new(pool: Rc<Pool>, peer: &str) -> Self {
         let (settings, shards) = (pool.settings(), pool.shards());
-        let listing = Listing::new(&settings, peer);
+        let listing = Listing::new(&settings, &pool.metrics, peer);
         let dialect = Dialect {
             db: shards.home_db(),
             protocol: Protocol::Resp2,
@@ -60,6 +62,7 @@ impl Session {
             transaction: Transaction::default(),
             subscriber: None,
             replying: Replying::On,
+            is_reply_a_push: false,
             listing,
             settings,
             pool,
@@ -206,7 +209,8 @@ impl Session {
             Permission::Refused(refusal) => return Err(refusal),
             Permission::Http => return Err(permission::unknown_command(&command)),
         };
-        let fenced = Fenced::new(&request, spec, command, lock::fence_clock())?;
+        let namespace = self.settings.locks.fence_namespace.as_deref();
+        let fenced = Fenced::new(&request, spec, command, lock::fence_clock(), namespace)?;
         let forwarder = Rc::clone(&self.forwarder);
         Ok(if fenced.is_scripted() {
             Step::Data(Job::fenced(

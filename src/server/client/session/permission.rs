@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::Session;
-use crate::command::{self, Route, Spec};
+use crate::command::{self, OWN_KEY_PREFIX, Route, Spec};
 use crate::resp::{Protocol, Request, encode};
 use crate::shard::Refusal;
 
@@ -70,7 +70,8 @@ impl Session {
             && self.settings.deny_commands.is_empty()
             && !spec.guarded
             && !matches!(spec.route, Route::Unsupported(_));
-        match (!is_plain).then(|| self.objection(spec)).flatten() {
+        let objection = (!is_plain).then(|| self.objection(spec)).flatten();
+        match objection.or_else(|| spec.own_key_written(request).map(reserved_key)) {
             None => Permission::Allowed(spec),
             Some(refusal) => Permission::Refused(refusal),
         }
@@ -116,6 +117,15 @@ impl Session {
 fn is_listed(list: &[String], name: &str) -> bool {
     let command = name.split('|').next().unwrap_or(name);
     list.iter().any(|entry| entry == name || entry == command)
+}
+
+#[cold]
+fn reserved_key(key: &[u8]) -> Refusal {
+    encode::error(format!(
+        "ERR this command could change {}, and keys that start with '{OWN_KEY_PREFIX}' are the \
+         proxy's own; use another name",
+        encode::quoted(key)
+    ))
 }
 
 pub fn wrong_arity(name: &str) -> Refusal {

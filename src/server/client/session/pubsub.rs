@@ -38,6 +38,7 @@ impl Session {
         };
         Step::later(change, |session, (subscriber, answer)| {
             session.subscriber = subscriber.is_subscribed().then_some(subscriber);
+            session.is_reply_a_push = answer.is_ok();
             answer.into()
         })
         .passed_by(Passing::Nothing)

@@ -1,7 +1,6 @@
 //! Follows one master through its Sentinels.
-//!
-//! Every Sentinel is watched at once, and the report with the highest configuration epoch wins, so
-//! one that is dead, frozen or behind the others misleads nobody.
+
+mod reports;
 
 use std::time::Duration;
 
@@ -12,58 +11,11 @@ use tokio::time::{sleep, timeout};
 use super::{Backoff, Connection, Dialect, Error};
 use crate::config::{Address, Endpoint};
 use crate::resp::{self, Aggregate, Malformed, Value};
+use reports::{Report, Reports};
 
 /// Covers an announcement that was missed, or that an ACL keeps from the proxy.
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
-
-#[derive(Debug, Clone, PartialEq)]
-struct Report {
-    epoch: u64,
-    address: Address,
-}
-
-/// What each Sentinel last said.
-#[derive(Debug, Default)]
-struct Reports {
-    latest: Vec<Option<Result<Report, Error>>>,
-    master: Option<Address>,
-    epoch: u64,
-}
-
-impl Reports {
-    fn record(&mut self, sentinel: usize, report: Result<Report, Error>) {
-        self.latest[sentinel] = Some(report);
-        let heard = || self.latest.iter().flatten().flatten();
-        let Some(newest) = heard().max_by_key(|report| report.epoch) else {
-            return;
-        };
-        // Epochs fall only when every Sentinel has been set up anew.
-        let unanimous = heard().filter(|report| *report == newest).count() == self.latest.len();
-        if self.master.is_none() || newest.epoch > self.epoch || unanimous {
-            self.master = Some(newest.address.clone());
-            self.epoch = newest.epoch;
-        }
-    }
-
-    /// `None` while a first answer may still come.
-    fn master(&self) -> Option<Result<Address, Error>> {
-        if let Some(master) = &self.master {
-            return Some(Ok(master.clone()));
-        }
-        let answers: Vec<_> = self
-            .latest
-            .iter()
-            .map(Option::as_ref)
-            .collect::<Option<_>>()?;
-        let errors = answers
-            .into_iter()
-            .filter_map(|answer| answer.as_ref().err());
-        let errors: Vec<_> = errors.map(Error::to_string).collect();
-        let text = format!("No Sentinel names a master: {}", errors.join(", "));
-        Some(Err(Error::Sentinel(text)))
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Follower {
@@ -72,10 +24,7 @@ pub(super) struct Follower {
 
 impl Follower {
     pub fn start(master_name: &str, sentinels: &[Endpoint]) -> Self {
-        let (sender, reports) = watch::channel(Reports {
-            latest: vec![None; sentinels.len()],
-            ..Reports::default()
-        });
+        let (sender, reports) = watch::channel(Reports::new(sentinels.len()));
         let (master_name, sentinels) = (master_name.to_owned(), sentinels.to_vec());
         tokio::task::spawn_local(async move {
             let watchers = sentinels.iter().enumerate().map(|(index, sentinel)| {
@@ -109,11 +58,11 @@ impl Follower {
 
     pub fn moved(&self) -> impl Future<Output = Error> + use<> {
         let mut reports = self.reports.clone();
-        let mut known = reports.borrow().master.clone();
+        let mut known = reports.borrow().address().cloned();
         async move {
             let has_moved = |reports: &Reports| {
-                known = known.take().or_else(|| reports.master.clone());
-                known != reports.master
+                known = known.take().or_else(|| reports.address().cloned());
+                known.as_ref() != reports.address()
             };
             let _ = reports.wait_for(has_moved).await;
             Error::Sentinel("Sentinel has named another master".to_owned())
@@ -128,9 +77,9 @@ fn record(
     report: Result<Report, Error>,
 ) {
     reports.send_modify(|reports| {
-        let before = reports.master.clone();
+        let before = reports.address().cloned();
         reports.record(sentinel, report);
-        if let (Some(before), Some(after)) = (before, &reports.master)
+        if let (Some(before), Some(after)) = (before, reports.address())
             && before != *after
         {
             tracing::warn!("Sentinel moved master {master_name} from {before} to {after}");
@@ -162,11 +111,13 @@ async fn listen(
 ) -> Result<std::convert::Infallible, Error> {
     let mut questions = in_time(Connection::open(sentinel, Dialect::default())).await?;
     let mut announcements = in_time(Connection::open(sentinel, Dialect::default())).await?;
-    let subscribe = resp::encode::command(&["SUBSCRIBE", "+switch-master"]);
-    announcements.output.push(&subscribe);
+    // One by one, since an ACL may allow only some. The first comes as soon as a replica is promoted.
+    for channel in ["+failover-state-reconf-slaves", "+switch-master"] {
+        let subscribe = resp::encode::command(&["SUBSCRIBE", channel]);
+        announcements.output.push(&subscribe);
+    }
     loop {
-        let state = in_time(questions.demand(&["SENTINEL", "MASTER", master_name])).await?;
-        if let Some(report) = report(&resp::decode(&state)?)? {
+        if let Some(report) = in_time(ask(&mut questions, master_name)).await? {
             heard(report);
         }
         if let Ok(announcement) = timeout(POLL_INTERVAL, announcements.receive()).await {
@@ -181,10 +132,13 @@ async fn in_time<T>(step: impl Future<Output = Result<T, Error>>) -> Result<T, E
         .map_err(|_| Error::TimedOut)?
 }
 
-/// `None` from the Sentinel that leads a failover: it shows the new epoch with the old address.
-fn report(state: &Value) -> Result<Option<Report>, Malformed> {
-    let Value::Array(fields) = state else {
-        return Err(Malformed);
+/// `None` if this Sentinel cannot tell just now.
+async fn ask(sentinel: &mut Connection, master_name: &str) -> Result<Option<Report>, Error> {
+    let state = sentinel
+        .demand(&["SENTINEL", "MASTER", master_name])
+        .await?;
+    let Value::Array(fields) = resp::decode(&state)? else {
+        return Err(Malformed.into());
     };
     let field = |name: &str| {
         let value = fields.chunks(2).find_map(|pair| match pair {
@@ -195,46 +149,25 @@ fn report(state: &Value) -> Result<Option<Report>, Malformed> {
         });
         value.ok_or(Malformed)
     };
-    if matches!(
-        field("failover-state"),
-        Ok("reconf_slaves" | "update_config")
-    ) {
-        return Ok(None);
+    let epoch = field("config-epoch")?.parse().map_err(|_| Malformed)?;
+    let state = field("failover-state");
+    if !matches!(state, Ok("reconf_slaves" | "update_config")) {
+        return Ok(Some(report(epoch, field("ip")?, field("port")?)?));
     }
-    Ok(Some(Report {
-        epoch: field("config-epoch")?.parse().map_err(|_| Malformed)?,
-        address: Address::Tcp {
-            host: field("ip")?.to_owned(),
-            port: field("port")?.parse().map_err(|_| Malformed)?,
-        },
-    }))
+    // The Sentinel that leads a failover shows the new epoch with the old address, until every
+    // replica has followed. This command already gives the new one.
+    let question = ["SENTINEL", "GET-MASTER-ADDR-BY-NAME", master_name].map(str::as_bytes);
+    if let Value::Array(address) = sentinel.call(&question).await?
+        && let [Value::BulkString(host), Value::BulkString(port)] = &address[..]
+        && let (Ok(host), Ok(port)) = (str::from_utf8(host), str::from_utf8(port))
+    {
+        return Ok(Some(report(epoch, host, port)?));
+    }
+    Ok(None)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn at(epoch: u64, port: u16) -> Report {
-        let host = "db".to_owned();
-        let address = Address::Tcp { host, port };
-        Report { epoch, address }
-    }
-
-    #[test]
-    fn the_highest_epoch_wins_until_all_agree_on_a_lower_one() {
-        let latest = vec![None; 2];
-        let mut reports = Reports {
-            latest,
-            ..Reports::default()
-        };
-        reports.record(0, Err(Error::Closed));
-        assert_eq!(reports.master(), None);
-        reports.record(1, Ok(at(5, 2)));
-        reports.record(1, Err(Error::Closed));
-        reports.record(0, Ok(at(4, 1)));
-        assert_eq!(reports.master(), Some(Ok(at(5, 2).address)));
-        reports.record(0, Ok(at(0, 3)));
-        reports.record(1, Ok(at(0, 3)));
-        assert_eq!(reports.master(), Some(Ok(at(0, 3).address)));
-    }
+fn report(epoch: u64, host: &str, port: &str) -> Result<Report, Malformed> {
+    let (host, port) = (host.to_owned(), port.parse().map_err(|_| Malformed)?);
+    let address = Address::Tcp { host, port };
+    Ok(Report { epoch, address })
 }
