@@ -12,6 +12,7 @@ use tracing_subscriber::prelude::*;
 use tracing_subscriber::{Registry, fmt, reload};
 
 use super::flags::LogFormat;
+use super::repeats::Repeats;
 
 const MAX_VERBOSITY: u32 = 11;
 
@@ -19,6 +20,7 @@ pub struct Log {
     verbosity: u32,
     filter: reload::Handle<LevelFilter, Registry>,
     file: Option<Arc<LogFile>>,
+    repeats: Repeats,
 }
 
 impl Log {
@@ -41,11 +43,17 @@ impl Log {
             LogFormat::Json => lines.json().flatten_event(true).boxed(),
         };
         let (level, filter) = reload::Layer::new(level(verbosity));
-        Registry::default().with(level).with(lines).try_init()?;
+        let repeats = Repeats::start().context("cannot start a thread for the log")?;
+        Registry::default()
+            .with(level)
+            .with(repeats.clone())
+            .with(lines)
+            .try_init()?;
         Ok(Self {
             verbosity: verbosity.min(MAX_VERBOSITY),
             filter,
             file,
+            repeats,
         })
     }
 
@@ -67,6 +75,12 @@ impl Log {
             .modify(|old| *old = level(self.verbosity).max(*old));
         tracing::info!("log level is now {}", self.verbosity);
         let _ = self.filter.reload(level(self.verbosity));
+    }
+}
+
+impl Drop for Log {
+    fn drop(&mut self) {
+        self.repeats.summarise();
     }
 }
 

@@ -5,6 +5,7 @@ mod daemon;
 mod dev;
 mod flags;
 mod logging;
+mod repeats;
 mod run;
 mod serve;
 mod signals;
