@@ -6,6 +6,7 @@
 mod acceptor;
 mod client;
 mod dispatcher;
+mod handshake;
 mod listener;
 mod pool;
 mod supervisor;

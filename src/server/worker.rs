@@ -13,17 +13,16 @@ use tokio::runtime::{Builder, LocalOptions};
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tokio_rustls::TlsAcceptor;
 use tracing::{debug, warn};
 
 use super::client;
+use super::handshake;
 use super::pool::{Pool, PoolId};
 use crate::backend::Stream;
 use crate::config;
 use crate::metrics::{Gauge, Held, PoolMetrics};
 
 const MAX_QUEUED_MESSAGES: usize = 256;
-const MAX_HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 
 /// A vanished host is noticed 15 + 6 × 5 = 45 s after its last packet, and its KEEPALIVE locks
 /// are then left to run out.
@@ -205,6 +204,5 @@ pub async fn open_stream(
     let Some(tls) = tls else {
         return Ok(stream);
     };
-    let secured = timeout(MAX_HANDSHAKE_TIME, TlsAcceptor::from(tls).accept(stream)).await??;
-    Ok(Stream::Tls(Box::new(secured.into())))
+    handshake::accept(stream, tls).await
 }
