@@ -9,6 +9,7 @@ pub mod cli;
 mod command;
 pub mod config;
 pub mod lock;
+mod memory;
 pub mod metrics;
 pub mod placement;
 pub mod resp;

@@ -3,6 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use super::{Status, process};
+use crate::memory;
 use crate::metrics::{Histogram, Outcomes, PoolMetrics, ServerMetrics};
 
 pub struct Metric<T> {
@@ -48,6 +49,10 @@ pub const PROXY: &[Metric<Status>] = table! {
         |s| s.why_not_ready().is_none().into();
     Gauge "max_clients" "The limit on clients, over all pools."
         |s| s.max_clients.get();
+    Gauge "max_memory_bytes" "The memory budget, --max-memory."
+        |_| memory::limit().try_into().unwrap_or(i64::MAX);
+    Gauge "used_memory_bytes" "How much of the memory budget is in use."
+        |_| memory::used().try_into().unwrap_or(i64::MAX);
     Counter "reloads" "Reloads that were applied."
         |s| s.reloads.get();
     Counter "reload_failures" "Reloads that were refused and changed nothing."
@@ -63,6 +68,8 @@ pub const POOL: &[Metric<PoolMetrics>] = table! {
         |p| p.clients_accepted.get();
     Counter "clients_refused" "Connections turned away at a limit."
         |p| p.clients_refused.get();
+    Counter "clients_closed_for_memory" "Clients closed to stay within --max-memory."
+        |p| p.clients_closed_for_memory.get();
     Counter "client_errors" "Connections that ended in an I/O, TLS or protocol error, or at a limit."
         |p| p.client_errors.get();
     Counter "requests" "Commands received from clients."

@@ -11,6 +11,7 @@ use smallvec::SmallVec;
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
 use super::Stream;
+use crate::memory::{self, Charge};
 use crate::resp::LARGE_FRAME_BYTES;
 
 const READ_BYTES: usize = 64 * 1024;
@@ -29,6 +30,7 @@ thread_local! {
 pub struct ReadBuffer {
     pub bytes: BytesMut,
     source: Source,
+    charge: Charge,
 }
 
 #[derive(Debug, Default, PartialEq)]
@@ -41,7 +43,8 @@ enum Source {
 
 impl ReadBuffer {
     /// Reads once. Zero means that the peer has closed. `declared_bytes` is given the unfinished
-    /// frame, and says how large that claims to be.
+    /// frame, and says how large that claims to be. A frame that the memory budget has no room for
+    /// fails with [`io::ErrorKind::OutOfMemory`].
     #[inline]
     pub fn poll_fill(
         &mut self,
@@ -56,7 +59,7 @@ impl ReadBuffer {
             self.give_back();
             return Poll::Pending;
         }
-        self.make_room(declared_bytes);
+        self.make_room(declared_bytes)?;
         let read = pin!(stream.read_buf(&mut self.bytes)).poll(cx);
         if read.is_pending() {
             self.give_back();
@@ -64,9 +67,26 @@ impl ReadBuffer {
         read
     }
 
-    fn make_room(&mut self, declared_bytes: impl FnOnce(&[u8]) -> usize) {
+    /// The memory that it holds and has not charged for, which is little.
+    #[inline]
+    pub fn uncharged_bytes(&self) -> usize {
+        match self.source {
+            Source::Rest => self.bytes.len(),
+            Source::Spare | Source::Grown => 0,
+        }
+    }
+
+    /// Call after taking a frame: a large one's memory is its taker's from then on.
+    #[inline]
+    pub fn note_taken(&mut self) {
+        if self.source == Source::Grown && self.bytes.len() <= SMALL_REST_BYTES {
+            self.replace_bytes(BytesMut::from(&self.bytes[..]));
+        }
+    }
+
+    fn make_room(&mut self, declared_bytes: impl FnOnce(&[u8]) -> usize) -> io::Result<()> {
         if self.bytes.capacity() - self.bytes.len() >= SMALL_REST_BYTES {
-            return;
+            return Ok(());
         }
         self.give_back();
         if self.source == Source::Rest {
@@ -81,26 +101,42 @@ impl ReadBuffer {
             // A declared size saves copying, but is believed only in step with what has arrived.
             let arrived = self.bytes.len();
             let declared = declared_bytes(&self.bytes).min(arrived.saturating_mul(MAX_GROWTH));
-            let mut grown = BytesMut::with_capacity(match declared > arrived * 2 {
+            let capacity = match declared > arrived * 2 {
                 true => declared + SMALL_REST_BYTES,
                 false => arrived + arrived.max(READ_BYTES),
-            });
+            };
+            let capacity = capacity.min(memory::largest_frame() + SMALL_REST_BYTES * 2);
+            // Both buffers are there during the copy.
+            if !self
+                .charge
+                .try_set(arrived + capacity, declared.max(arrived))
+            {
+                return Err(io::ErrorKind::OutOfMemory.into());
+            }
+            let mut grown = BytesMut::with_capacity(capacity);
             grown.extend_from_slice(&self.bytes);
             self.replace_bytes(grown);
             self.source = Source::Grown;
+            self.charge.set(capacity);
         }
+        Ok(())
     }
 
     #[inline]
     fn give_back(&mut self) {
-        if self.source == Source::Rest || self.bytes.len() >= SMALL_REST_BYTES {
-            return;
+        match self.source {
+            Source::Rest => {}
+            _ if self.bytes.len() < SMALL_REST_BYTES => {
+                self.replace_bytes(BytesMut::from(&self.bytes[..]))
+            }
+            Source::Spare => self.charge.set(READ_BYTES),
+            Source::Grown => {}
         }
-        self.replace_bytes(BytesMut::from(&self.bytes[..]));
     }
 
     #[inline]
     fn replace_bytes(&mut self, bytes: BytesMut) {
+        self.charge.set(0);
         let mut used = std::mem::replace(&mut self.bytes, bytes);
         if std::mem::take(&mut self.source) == Source::Spare {
             used.clear();
@@ -198,8 +234,9 @@ impl WriteQueue {
 
     fn seal(&mut self) {
         if !self.tail.is_empty() {
-            let tail = std::mem::take(&mut self.tail);
-            self.push_chunk(tail.freeze());
+            // A copy has no spare capacity, so that the queue takes no more than its length.
+            self.push_chunk(Bytes::copy_from_slice(&self.tail));
+            self.tail.clear();
         }
     }
 

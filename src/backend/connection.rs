@@ -178,7 +178,9 @@ impl Connection {
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
         loop {
             if let Some(length) = self.scanner.scan(&self.input.bytes)? {
-                return Poll::Ready(Ok(self.input.bytes.split_to(length).freeze()));
+                let frame = self.input.bytes.split_to(length).freeze();
+                self.input.note_taken();
+                return Poll::Ready(Ok(frame));
             }
             ready!(self.poll_more(cx))?;
         }
@@ -200,6 +202,8 @@ impl Connection {
     /// The first of the unread bytes, whether or not they are a frame.
     pub(super) fn take(&mut self, length: usize) -> Bytes {
         self.scanner = ReplyScanner::default();
-        self.input.bytes.split_to(length).freeze()
+        let taken = self.input.bytes.split_to(length).freeze();
+        self.input.note_taken();
+        taken
     }
 }

@@ -32,6 +32,8 @@ pub enum Error {
     UnknownAddress,
     #[error("Too many requests are waiting for an answer")]
     Overloaded,
+    #[error("The proxy's --max-memory has no room for a reply")]
+    OutOfMemory,
 }
 
 impl Error {
@@ -43,6 +45,9 @@ impl Error {
 
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
+        if error.kind() == io::ErrorKind::OutOfMemory {
+            return Self::OutOfMemory;
+        }
         let text = error.to_string();
         let words = text.split(" (os error").next().unwrap_or(&text);
         Self::Io(words.to_owned())

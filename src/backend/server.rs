@@ -156,6 +156,8 @@ impl Backend {
     /// Records that a connection broke, timed out or could not be made.
     pub fn failed(self: &Rc<Self>, error: &Error) {
         match error {
+            // It is no fault of the server's.
+            Error::OutOfMemory => return,
             Error::Closed => self.metrics.eof.increment(),
             Error::TimedOut => self.metrics.timeouts.increment(),
             _ => self.metrics.errors.increment(),

@@ -72,6 +72,7 @@ async fn start(port: u16, folder: &Path) -> Result<(Supervisor, Vec<Server>)> {
     let options = Options {
         threads: 1,
         max_clients: None,
+        max_memory: None,
         drain_timeout: Duration::ZERO,
     };
     let proxy = Supervisor::start(&config::load(&file)?, options, Arc::clone(&status)).await?;

@@ -11,6 +11,7 @@ pub const DEV_PORT: u16 = 22121;
 /// EX_TEMPFAIL in sysexits.h.
 const BUSY_STATUS: u8 = 75;
 const MAX_THREADS: usize = 1024;
+const MIN_MEMORY_BYTES: usize = 16 << 20;
 const MAX_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 
 #[derive(Parser)]
@@ -71,6 +72,11 @@ pub struct ServeFlags {
     /// Most clients, over all pools [default: what the descriptor limit has room for]
     #[arg(long, value_name = "N")]
     pub max_clients: Option<NonZeroUsize>,
+
+    /// Most memory for clients' requests and replies, such as 256MiB
+    /// [default: half of the cgroup's limit, or of the machine's memory]
+    #[arg(long, value_name = "SIZE", value_parser = memory_size)]
+    pub max_memory: Option<usize>,
 
     /// How long clients get to finish after SIGTERM, or when a reload removes their pool
     #[arg(long, value_name = "TIME", default_value = "10s", value_parser = duration)]
@@ -194,6 +200,27 @@ fn threads(text: &str) -> Result<usize, String> {
     count
         .filter(|count| (1..=MAX_THREADS).contains(count))
         .ok_or_else(|| format!("give a number from 1 to {MAX_THREADS}, or auto"))
+}
+
+fn memory_size(text: &str) -> Result<usize, &'static str> {
+    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
+    let (number, unit) = text.split_at(digits);
+    let unit_bytes: Option<u64> = match &*unit.trim_start().to_ascii_lowercase() {
+        "" | "b" => Some(1),
+        "kb" => Some(1_000),
+        "mb" => Some(1_000_000),
+        "gb" => Some(1_000_000_000),
+        "kib" | "ki" => Some(1 << 10),
+        "mib" | "mi" => Some(1 << 20),
+        "gib" | "gi" => Some(1 << 30),
+        _ => None,
+    };
+    let bytes = || usize::try_from(unit_bytes?.checked_mul(number.parse().ok()?)?).ok();
+    match bytes() {
+        Some(bytes @ MIN_MEMORY_BYTES..) => Ok(bytes),
+        Some(_) => Err("give at least 16MiB"),
+        None => Err("give a whole number and a unit, such as 256MiB, 2GiB or 500MB"),
+    }
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

@@ -72,6 +72,7 @@ async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
     let options = Options {
         threads: flags.threads,
         max_clients: flags.max_clients.map(NonZeroUsize::get),
+        max_memory: flags.max_memory,
         drain_timeout: flags.drain_timeout,
     };
     let mut supervisor = Supervisor::start(&config, options, Arc::clone(&status)).await?;

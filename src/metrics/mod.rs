@@ -18,6 +18,7 @@ pub struct PoolMetrics {
     pub clients_accepted: Counter,
     /// Clients turned away at a limit.
     pub clients_refused: Counter,
+    pub clients_closed_for_memory: Counter,
     /// Connections that the client closed.
     pub client_eof: Counter,
     /// Connections that ended in an I/O error, a protocol error or a limit.

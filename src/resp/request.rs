@@ -64,6 +64,12 @@ impl Request {
         &self.frame
     }
 
+    /// The memory that keeping it takes.
+    #[inline]
+    pub fn kept_bytes(&self) -> usize {
+        self.frame.len() + self.spans.capacity() * size_of::<Span>()
+    }
+
     /// Stops sharing the connection's read buffer, for a request that will be kept a while.
     #[must_use]
     pub fn detached(mut self) -> Self {

@@ -87,6 +87,12 @@ impl RequestScanner {
         }
     }
 
+    /// What it keeps of the unfinished request.
+    #[inline]
+    pub fn kept_bytes(&self) -> usize {
+        self.spans.capacity() * size_of::<Span>()
+    }
+
     /// The least size that the unfinished request at the front of `input` claims to have.
     pub fn declared_bytes(&self, input: &[u8]) -> usize {
         match input.get(self.position..).map(header) {

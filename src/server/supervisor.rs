@@ -17,11 +17,14 @@ use super::pool::PoolId;
 use super::worker::{PoolPlan, Worker};
 use crate::admin::Status;
 use crate::config::{self, Config};
+use crate::memory;
 
 pub struct Options {
     pub threads: usize,
     /// `None` is as many as the descriptor limit has room for.
     pub max_clients: Option<usize>,
+    /// `None` is half of what the process could have.
+    pub max_memory: Option<usize>,
     pub drain_timeout: Duration,
 }
 
@@ -42,6 +45,13 @@ impl Supervisor {
             settle_max_clients(options.max_clients).context("cannot read the descriptor limit")?;
         let limit = i64::try_from(max_clients).unwrap_or(i64::MAX);
         status.max_clients.set(limit);
+        match options
+            .max_memory
+            .or_else(|| Some(memory::available_bytes()? / 2))
+        {
+            Some(bytes) => memory::set_limit(bytes),
+            None => warn!("cannot tell how much memory there is: give --max-memory"),
+        }
         let mut workers = Vec::new();
         for number in 1..=options.threads {
             let worker = Worker::start(number, options.drain_timeout).await;

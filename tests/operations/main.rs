@@ -2,8 +2,10 @@
 
 mod deploy;
 mod drain;
+mod fairness;
 mod limits;
 mod listeners;
+mod memory;
 mod metrics;
 mod reload;
 mod secured;

@@ -21,6 +21,9 @@ pub(super) async fn run(link: Rc<Shared>) {
         let Err(error) = serve(&link, &mut backoff).await else {
             break;
         };
+        if error == Error::OutOfMemory {
+            tracing::warn!("closed a connection to {}: {error}", link.backend.title());
+        }
         link.backend.failed(&error);
         link.backend.watch_until_up();
         link.checks.take();

@@ -1,23 +1,29 @@
 //! The turn of one client connection: collect answers, start what may start, read, and write once.
 
-use std::pin::Pin;
+use std::pin::{Pin, pin};
 use std::rc::Rc;
-use std::task::{Context, Poll, Waker, ready};
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use tokio::task::{coop, yield_now};
 use tokio::time::{Sleep, sleep};
 
 use super::lookahead::Lookahead;
 use super::replies::Replies;
 use super::session::{Later, Passing, Session, Step};
+use super::turn::Turn;
 use super::work::Work;
 use crate::backend::{ReadBuffer, Stream};
+use crate::memory::{self, Account, Charge};
 use crate::resp::{RequestScanner, encode};
 use crate::server::pool::Pool;
 
 /// While requests are not being taken, this much is still read, to notice a client that leaves.
 const READ_AHEAD_BYTES: usize = 1024 * 1024;
+/// What is read ahead while memory is short.
+const SHORT_READ_AHEAD_BYTES: usize = 16 * 1024;
 /// What is read ahead, and what is kept of replies, for a client that has not logged in.
 const BEFORE_AUTH_BYTES: usize = 16 * 1024;
 /// How long a client that has closed its side is kept with no reply to give it.
@@ -39,6 +45,8 @@ pub struct Connection {
     session: Session,
     work: Work,
     later: Option<Later>,
+    /// The size of the request that `later` is for.
+    later_bytes: usize,
     lookahead: Option<Box<Lookahead>>,
     replies: Rc<Replies>,
     input: ReadBuffer,
@@ -54,18 +62,23 @@ pub struct Connection {
     /// Set once no further request will be taken.
     ending: Option<Ending>,
     patience: Option<Pin<Box<Sleep>>>,
+    turn: Turn,
+    account: Arc<Account>,
+    /// For what has no charge of its own.
+    charge: Charge,
 }
 
 impl Connection {
-    pub fn new(pool: Rc<Pool>, peer: &str, task: Waker) -> Self {
+    pub fn new(pool: Rc<Pool>, peer: &str, account: Arc<Account>) -> Self {
         let replies = Rc::new(Replies::new(pool.metrics.clone()));
         let session = Session::new(Rc::clone(&pool), peer);
-        pool.join(session.id(), task);
+        pool.join(session.id(), account.task().clone());
         Self {
             work: Work::new(Rc::clone(&pool.locks), Rc::clone(&replies)),
             pool,
             session,
             later: None,
+            later_bytes: 0,
             lookahead: None,
             replies,
             input: ReadBuffer::default(),
@@ -77,13 +90,22 @@ impl Connection {
             broken: None,
             ending: None,
             patience: None,
+            turn: Turn::default(),
+            account,
+            charge: Charge::default(),
         }
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>, stream: &mut Stream) -> Poll<Ending> {
-        match self.turn(cx, stream) {
+        self.turn = Turn::default();
+        match self.take_turn(cx, stream) {
             Ok(Poll::Pending) => {
+                self.update_charge();
                 self.replies.park(cx);
+                if self.turn.is_over() {
+                    // Wakes this task again once the sockets that are ready now have had their turn.
+                    let _ = pin!(yield_now()).poll(cx);
+                }
                 Poll::Pending
             }
             Ok(ended) => ended,
@@ -91,7 +113,24 @@ impl Connection {
         }
     }
 
-    fn turn(&mut self, cx: &mut Context<'_>, stream: &mut Stream) -> Result<Poll<Ending>, String> {
+    #[inline]
+    fn update_charge(&mut self) {
+        let later = self.later.as_ref().map_or(0, |_| self.later_bytes);
+        let lookahead = self.lookahead.as_ref().map_or(0, |it| it.kept_bytes());
+        let input = self.input.uncharged_bytes() + self.scanner.kept_bytes();
+        self.account.set_holds_locks(self.work.holds_locks());
+        self.charge
+            .set(self.work.kept_bytes() + later + lookahead + input);
+    }
+
+    fn take_turn(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut Stream,
+    ) -> Result<Poll<Ending>, String> {
+        if self.account.closure().is_some() {
+            return Err("--max-memory had no room for it".to_owned());
+        }
         if self.work.has_lost_a_lock(cx) {
             return Err("a KEEPALIVE lock was lost".to_owned());
         }
@@ -112,7 +151,7 @@ impl Connection {
         let (wrote, flushed) = self.write(cx, stream);
         if wrote {
             self.patience = None;
-            if is_paused || was_backed_up {
+            if (is_paused || was_backed_up) && !self.turn.is_over() {
                 cx.waker().wake_by_ref();
             }
         }
@@ -152,16 +191,13 @@ impl Connection {
                 }
                 return is_paused;
             }
-            let read_ahead = if self.session.is_authenticated() {
-                READ_AHEAD_BYTES
-            } else {
-                BEFORE_AUTH_BYTES
-            };
-            if is_paused && self.input.bytes.len() >= read_ahead {
+            if self.turn.is_over() || is_paused && self.input.bytes.len() >= self.read_ahead() {
                 return true;
             }
             let declared_bytes = |input: &[u8]| self.scanner.declared_bytes(input);
             match self.input.poll_fill(cx, stream, declared_bytes) {
+                // The socket may not be dry: tokio has put the read off.
+                Poll::Pending if !coop::has_budget_remaining() => return is_paused,
                 Poll::Pending if self.broken.is_some() => self.client_closed = true,
                 Poll::Pending => {
                     if std::mem::take(&mut self.is_unaware) {
@@ -170,12 +206,23 @@ impl Connection {
                     return is_paused;
                 }
                 Poll::Ready(Ok(0)) => self.client_closed = true,
-                Poll::Ready(Ok(bytes)) => self.received_bytes += bytes as u64,
+                Poll::Ready(Ok(bytes)) => {
+                    self.received_bytes += bytes as u64;
+                    self.turn.spend(bytes);
+                }
                 Poll::Ready(Err(error)) => {
                     self.broken.get_or_insert_with(|| error.to_string());
                     self.client_closed = true;
                 }
             }
+        }
+    }
+
+    fn read_ahead(&self) -> usize {
+        match self.session.is_authenticated() {
+            false => BEFORE_AUTH_BYTES,
+            true if memory::is_short() => SHORT_READ_AHEAD_BYTES,
+            true => READ_AHEAD_BYTES,
         }
     }
 
@@ -218,7 +265,7 @@ impl Connection {
                 }
                 continue;
             }
-            if self.work.running_data() >= window || !self.has_room() {
+            if self.work.running_data() >= window || !self.has_room() || self.turn.is_over() {
                 break true;
             }
             let request = match self
@@ -234,7 +281,9 @@ impl Connection {
                 }
             };
             taken += 1;
-            let request_bytes = request.frame().len();
+            self.input.note_taken();
+            self.turn.spend(0);
+            let request_bytes = request.kept_bytes();
             let step = self.session.accept(request);
             self.take(cx, step, request_bytes);
         };
@@ -258,7 +307,8 @@ impl Connection {
             Step::Data(job) => self.work.add_data(cx, request_bytes, job),
             Step::Lock(command) => {
                 let is_unaware = self.is_unaware || self.taken_bytes() <= self.unaware_through;
-                self.work.add_lock(cx, command, is_unaware);
+                self.turn.spend_on_lock();
+                self.work.add_lock(cx, request_bytes, command, is_unaware);
             }
             Step::Reply(reply) => self.reply(reply),
             Step::Failed(failure) => {
@@ -266,7 +316,7 @@ impl Connection {
                 self.is_unaware |= failure.may_have_run;
                 self.reply(failure.reply());
             }
-            Step::Later(later) => self.later = Some(later),
+            Step::Later(later) => (self.later, self.later_bytes) = (Some(later), request_bytes),
             Step::Quit(reply) => self.end_with(reply, Ending::Finished),
             Step::Close(reply, reason) => self.end_with(reply, Ending::Refused(reason.to_owned())),
         }
@@ -283,7 +333,7 @@ impl Connection {
         };
         let step = ready!(later.poll(cx, &mut self.session));
         self.later = None;
-        self.take(cx, step, 0);
+        self.take(cx, step, self.later_bytes);
         Poll::Ready(())
     }
 
@@ -312,13 +362,22 @@ impl Connection {
     /// While the client is behind, messages wait on the shards, whose own limits then apply.
     #[inline]
     fn relay_messages(&mut self, cx: &mut Context<'_>) -> Result<(), String> {
+        // Messages have an allowance of their own, so that a pipeline cannot starve them.
+        let mut turn = Turn::default();
         while self.ending.is_none()
             && !self.replies.is_backed_up()
             && let Poll::Ready(message) = self.session.poll_message(cx)
         {
             let reason = "a shard that it was subscribed to was lost or replaced";
             match message {
-                Some(message) => self.replies.push(&message),
+                Some(message) => {
+                    turn.spend(message.len());
+                    self.replies.push(message);
+                    if turn.is_over() {
+                        self.turn = turn;
+                        break;
+                    }
+                }
                 None if self.replies.is_empty() => {
                     self.ending = Some(Ending::Refused(reason.to_owned()))
                 }
@@ -329,7 +388,8 @@ impl Connection {
         Ok(())
     }
 
-    fn reply(&self, reply: Bytes) {
+    fn reply(&mut self, reply: Bytes) {
+        self.turn.spend_on_bytes(reply.len());
         self.replies.fill(self.replies.reserve(0), reply);
     }
 

@@ -73,6 +73,10 @@ impl Lookahead {
         }
     }
 
+    pub fn kept_bytes(&self) -> usize {
+        self.input.capacity()
+    }
+
     /// Whether the connection has taken all that it has read. `next` is the next one's number.
     pub fn is_spent(&self, next: u64) -> bool {
         self.last < next

@@ -9,10 +9,18 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 
 use crate::backend::{Outcome, Recipient, Stream, WriteQueue};
+use crate::memory::{self, Charge};
 use crate::metrics::PoolMetrics;
 use crate::resp;
 
 const MAX_SLOTS: usize = 4096;
+/// While memory is short, clients are slowed down to this, so that fewer need be closed.
+const MAX_SLOTS_WHEN_SHORT: usize = 64;
+/// What a request costs beyond its own bytes, here and in a queue for a shard.
+const SLOT_BYTES: usize = 128;
+/// A reply shares the buffer that it was read into, which may be far larger. For a client that is
+/// behind by this much, replies below this size are copied.
+const COPY_BYTES: usize = 512 * 1024;
 /// No further request is taken while those without a reply add up to this.
 const MAX_REQUEST_BYTES: usize = 2 * 1024 * 1024;
 /// No further request is taken while this much waits for the client to read it. It is generous,
@@ -57,7 +65,10 @@ struct State {
     closed: bool,
     /// The replies to the requests that come now are not wanted.
     is_muted: bool,
+    /// The socket took less than it was offered.
+    is_socket_full: bool,
     connection: Option<Waker>,
+    charge: Charge,
 }
 
 enum Slot {
@@ -72,6 +83,7 @@ impl Replies {
     pub fn new(metrics: Arc<PoolMetrics>) -> Self {
         let state = RefCell::new(State {
             reply_bytes: WINDOW_BYTES / FIRST_WINDOW,
+            charge: Charge::of_current_client(),
             ..State::default()
         });
         Self { state, metrics }
@@ -101,8 +113,10 @@ impl Replies {
     }
 
     /// Queues a frame that answers no request.
-    pub fn push(&self, frame: &Bytes) {
-        self.state.borrow_mut().output.push(frame);
+    pub fn push(&self, frame: Bytes) {
+        let mut state = self.state.borrow_mut();
+        let frame = state.unshared(frame);
+        state.output.push(&frame);
     }
 
     /// For the connection's own use. Data commands are answered through [`Recipient`].
@@ -132,6 +146,7 @@ impl Replies {
     pub fn has_room(&self) -> bool {
         let state = self.state.borrow();
         state.slots.len() < MAX_SLOTS
+            && (state.slots.len() < MAX_SLOTS_WHEN_SHORT || !memory::is_short())
             && state.request_bytes < MAX_REQUEST_BYTES
             && state.buffered_bytes() < PAUSE_OUTPUT_BYTES
     }
@@ -166,6 +181,7 @@ impl Replies {
         let mut state = self.state.borrow_mut();
         let before = state.output.len();
         let flushed = state.output.poll_flush(cx, stream)?;
+        state.is_socket_full = flushed.is_pending();
         Ok((state.output.len() < before, flushed))
     }
 
@@ -180,6 +196,7 @@ impl Replies {
         if state.slots.is_empty() {
             state.slots.shrink_to(IDLE_SLOTS);
         }
+        state.update_charge();
         // A request can fail within the turn that started it.
         if state.answered.count > 0 {
             cx.waker().wake_by_ref();
@@ -205,6 +222,11 @@ impl Recipient for Replies {
         state.answered.count += 1;
         state.reply_bytes = reply.len().max(state.reply_bytes - state.reply_bytes / 16);
         state.fill(number, reply);
+        state.update_charge();
+        // Its task may not run before many more replies have come.
+        if state.charge.is_refused() {
+            state.close();
+        }
         state.wake();
     }
 }
@@ -213,6 +235,22 @@ impl State {
     #[inline]
     fn buffered_bytes(&self) -> usize {
         self.output.len() + self.early_bytes
+    }
+
+    #[inline]
+    fn update_charge(&mut self) {
+        let slot_bytes = self.slots.len() * SLOT_BYTES;
+        self.charge
+            .set(self.buffered_bytes() + self.request_bytes + slot_bytes);
+    }
+
+    #[inline]
+    fn unshared(&self, frame: Bytes) -> Bytes {
+        let may_wait = || self.is_socket_full || self.buffered_bytes() >= COPY_BYTES;
+        match (resp::LARGE_FRAME_BYTES..COPY_BYTES).contains(&frame.len()) && may_wait() {
+            true => Bytes::copy_from_slice(&frame),
+            false => frame,
+        }
     }
 
     #[inline]
@@ -229,7 +267,11 @@ impl State {
             return;
         };
         self.request_bytes -= request_bytes;
-        let reply = if is_muted { Bytes::new() } else { reply };
+        let reply = if is_muted {
+            Bytes::new()
+        } else {
+            self.unshared(reply)
+        };
         if index > 0 {
             self.early_bytes += reply.len();
             self.slots[index] = Slot::Filled(resp::detach(reply));
@@ -252,6 +294,8 @@ impl State {
         self.output = WriteQueue::default();
         self.early_bytes = 0;
         self.closed = true;
+        // Its requests stay in the queues for the shards until they are answered.
+        self.update_charge();
     }
 
     #[inline]

@@ -31,6 +31,10 @@ impl<T> RunningLocks<T> {
         self.0.push(Numbered(number, Box::pin(command)));
     }
 
+    pub fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// Polls commands until one ends.
     #[inline]
     pub fn next_ended(&mut self, cx: &mut Context<'_>) -> Option<(u64, T)> {

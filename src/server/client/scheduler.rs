@@ -194,8 +194,8 @@ impl<T> Scheduler<T> {
         self.undecided_locks.contains(&number)
     }
 
-    pub fn has_queued(&self) -> bool {
-        !self.queue.is_empty()
+    pub fn queued(&self) -> usize {
+        self.queue.len()
     }
 
     pub fn is_data_answered(&self) -> bool {

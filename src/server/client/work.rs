@@ -15,6 +15,10 @@ use crate::lock::{self, Locks, Verb};
 use crate::resp::encode;
 use crate::shard::{Blocked, Job};
 
+/// About what a lock command takes while it runs, and what any request takes while it is queued.
+const RUNNING_LOCK_BYTES: usize = 2048;
+const QUEUED_BYTES: usize = 256;
+
 enum Task {
     Data(Job),
     Lock(lock::Command),
@@ -34,6 +38,8 @@ pub struct Work {
     started_early: FxHashMap<u64, Option<Bytes>>,
     /// Grants whose replies are still behind others. If the client goes first, they are released.
     unseen_grants: Vec<(u64, lock::Unseen)>,
+    /// Grants less UNLOCKs. A lease that runs out, or that another connection ends, stays counted.
+    locks_held: usize,
     /// Whether a queued request may have become free to start.
     has_progressed: bool,
 }
@@ -50,6 +56,7 @@ impl Work {
             running_locks: RunningLocks::new(),
             started_early: FxHashMap::default(),
             unseen_grants: Vec::new(),
+            locks_held: 0,
             has_progressed: false,
         }
     }
@@ -71,8 +78,15 @@ impl Work {
     }
 
     /// `is_unaware` says that the client sent this before it could learn of an unknown outcome.
-    pub fn add_lock(&mut self, cx: &mut Context<'_>, command: lock::Command, is_unaware: bool) {
-        let (number, rule) = (self.replies.reserve(0), rule_of(&command));
+    pub fn add_lock(
+        &mut self,
+        cx: &mut Context<'_>,
+        request_bytes: usize,
+        command: lock::Command,
+        is_unaware: bool,
+    ) {
+        let (number, rule) = (self.replies.reserve(request_bytes), rule_of(&command));
+        self.locks_held = self.locks_held.saturating_sub(rule.is_unlock().into());
         if let Some(reply) = self.started_early.remove(&number) {
             reply
                 .into_iter()
@@ -106,6 +120,17 @@ impl Work {
         self.replies.next_number()
     }
 
+    #[inline]
+    pub fn holds_locks(&self) -> bool {
+        self.locks_held > 0
+    }
+
+    /// Beyond the requests' own bytes, which [`Replies`] counts.
+    #[inline]
+    pub fn kept_bytes(&self) -> usize {
+        self.running_locks.count() * RUNNING_LOCK_BYTES + self.scheduler.queued() * QUEUED_BYTES
+    }
+
     pub fn running_data(&self) -> usize {
         self.scheduler.running_data()
     }
@@ -131,7 +156,7 @@ impl Work {
                 }
             }
         }
-        self.has_progressed = self.scheduler.has_queued();
+        self.has_progressed = self.scheduler.queued() > 0;
         while std::mem::take(&mut self.has_progressed) {
             for Queued { number, work, .. } in self.scheduler.start_queued(self.replies.window()) {
                 match work {
@@ -199,6 +224,7 @@ impl Work {
                 Some(early) => *early = Some(reply.frame),
                 None => self.replies.fill(number, reply.frame),
             }
+            self.locks_held += usize::from(reply.grant.is_some());
             self.unseen_grants
                 .extend(reply.grant.map(|grant| (number, grant)));
             self.has_progressed = true;

@@ -14,6 +14,7 @@ use futures::future::{LocalBoxFuture, try_join_all};
 
 use crate::backend::Dialect;
 use crate::command::{Subscription, Topic};
+use crate::memory::Charge;
 use crate::resp::{Aggregate, Protocol, Request, encode};
 use crate::shard::dedicated::Dedicated;
 use crate::shard::merge::{is_error, text};
@@ -36,6 +37,7 @@ pub struct Subscriber {
     /// By topic.
     names: [BTreeMap<Vec<u8>, Carrier>; 3],
     name_bytes: usize,
+    charge: Charge,
     layout_replaced: Option<LocalBoxFuture<'static, ()>>,
     /// The feed that is read first, so that a busy one starves no other.
     turn: usize,
@@ -52,6 +54,8 @@ struct Feed {
 #[derive(Default)]
 struct FeedReplies {
     messages: Vec<Bytes>,
+    message_bytes: usize,
+    charge: Charge,
     has_confirmed: bool,
     error: Option<Bytes>,
 }
@@ -251,6 +255,7 @@ impl Subscriber {
             }
             confirm(encode::bulk_reply(name), self.count(topic));
         }
+        self.charge.set(self.name_bytes);
         out.freeze()
     }
 
@@ -289,6 +294,8 @@ impl Feed {
                         Some(encode::error("TRYAGAIN a shard channel has moved")),
                     );
                 } else if !self.is_copy(&frame) {
+                    replies.message_bytes += cost(&frame);
+                    replies.charge.set(replies.message_bytes);
                     replies.messages.push(frame);
                 }
             }

@@ -9,6 +9,7 @@ use futures::future::{join_all, try_join_all};
 use crate::backend::Framing;
 use crate::command::{Local, Route, Spec, Topic};
 use crate::config::CrossShard;
+use crate::memory::Charge;
 use crate::resp::{Aggregate, Limits, Protocol, Request, encode};
 use crate::shard::cluster::{Redirects, is_redirection};
 use crate::shard::dedicated::Dedicated;
@@ -119,6 +120,8 @@ pub struct QueuedCommands {
     commands: Vec<(&'static Spec, Request)>,
     place: Option<Place>,
     bytes: usize,
+    kept_bytes: usize,
+    charge: Charge,
 }
 
 impl QueuedCommands {
@@ -137,6 +140,8 @@ impl QueuedCommands {
             let text = format!("ERR the transaction is too large (the limit is {MAX_BYTES} bytes)");
             return Err(encode::error(text));
         }
+        self.kept_bytes += request.kept_bytes() + OVERHEAD_BYTES;
+        self.charge.set(self.kept_bytes);
         self.commands.push((spec, request.detached()));
         Ok(())
     }

@@ -6,8 +6,9 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::split::{Plan, width};
-use crate::backend::{Failure, Outcome, Recipient, ReplyTo};
+use crate::backend::{Error, Failure, Outcome, Recipient, ReplyTo};
 use crate::command::Split;
+use crate::memory::Charge;
 use crate::resp::{self, Request, encode};
 use crate::shard::routing::Layout;
 use crate::shard::routing::SendOptions;
@@ -21,6 +22,9 @@ struct PartReplies {
 
 struct State {
     replies: Vec<Bytes>,
+    /// Of the replies that wait for the others.
+    kept_bytes: usize,
+    charge: Charge,
     missing: usize,
     failure: Option<Failure>,
     reply_to: Option<ReplyTo>,
@@ -49,6 +53,8 @@ pub fn send(
     forwarder.shards.metrics.fragments.add(parts);
     let state = RefCell::new(State {
         replies: vec![Bytes::new(); parts],
+        kept_bytes: 0,
+        charge: Charge::of_current_client(),
         missing: parts,
         failure: None,
         reply_to: Some(reply_to),
@@ -72,13 +78,32 @@ pub fn send(
     }
 }
 
+impl State {
+    fn keep(&mut self, part: usize, reply: Bytes) {
+        self.kept_bytes += reply.len();
+        self.replies[part] = resp::detach(reply);
+        self.charge.set(self.kept_bytes);
+        if self.charge.is_refused() {
+            self.replies.fill(Bytes::new());
+            self.kept_bytes = 0;
+            self.charge.set(0);
+            let (server, cause) = ("".into(), Error::OutOfMemory);
+            self.failure = Some(Failure {
+                server,
+                cause,
+                may_have_run: true,
+            });
+        }
+    }
+}
+
 impl Recipient for PartReplies {
     fn deliver(&self, part: u64, outcome: Outcome) {
         let mut state = self.state.borrow_mut();
         state.missing -= 1;
         match outcome {
             Ok(reply) if state.missing == 0 => state.replies[part as usize] = reply,
-            Ok(reply) => state.replies[part as usize] = resp::detach(reply),
+            Ok(reply) => state.keep(part as usize, reply),
             // An unknown outcome is the graver news.
             Err(failure) if failure.may_have_run => state.failure = Some(failure),
             Err(failure) => drop(state.failure.get_or_insert(failure)),
@@ -86,6 +111,7 @@ impl Recipient for PartReplies {
         if state.missing == 0
             && let Some(reply_to) = state.reply_to.take()
         {
+            state.charge.set(0);
             reply_to.deliver(match state.failure.take() {
                 Some(failure) => self.shards.failed_in_part(failure).into_outcome(),
                 None => Ok(self.plan.join(&state.replies)),

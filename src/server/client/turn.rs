@@ -1,0 +1,37 @@
+//! How much one client may do before the worker's other tasks run. Pure.
+
+/// In requests.
+const ALLOWANCE: usize = 256;
+/// A lock command sets work going for every master.
+const LOCK_COST: usize = 8;
+/// Reading or queueing this much costs as much as a request.
+const BYTES_PER_REQUEST: usize = 4096;
+
+#[derive(Default)]
+pub struct Turn {
+    spent: usize,
+}
+
+impl Turn {
+    #[inline]
+    pub fn is_over(&self) -> bool {
+        self.spent >= ALLOWANCE
+    }
+
+    /// For a request, a read or a message.
+    #[inline]
+    pub fn spend(&mut self, bytes: usize) {
+        self.spent += 1;
+        self.spend_on_bytes(bytes);
+    }
+
+    #[inline]
+    pub fn spend_on_bytes(&mut self, bytes: usize) {
+        self.spent += bytes / BYTES_PER_REQUEST;
+    }
+
+    #[inline]
+    pub fn spend_on_lock(&mut self) {
+        self.spent += LOCK_COST - 1;
+    }
+}
