@@ -3,14 +3,9 @@
 use std::path::Path;
 
 use super::error::Result;
-use super::field::{Field, Keys, Section};
+use super::field::{Field, Section};
 use super::model::{Credentials, Secret};
-use super::{Context, encoding};
-
-const KEYS: Keys = Keys {
-    holds_password: true,
-    ..Keys::new(&["user", "password", "password_env", "password_file"])
-};
+use super::{Context, encoding, keys};
 
 impl Credentials {
     pub(super) fn of(user: &str, password: Secret) -> Self {
@@ -30,7 +25,7 @@ pub fn or_redis_auth(pool: &Section, key: &str, context: &Context) -> Result<Opt
 }
 
 pub fn read(block: &Field, context: &Context) -> Result<Credentials> {
-    let section = block.section(&KEYS)?;
+    let section = block.section(&keys::CREDENTIALS)?;
     let ways = ["password", "password_env", "password_file"].map(|key| section.get(key));
     let password = match ways {
         [Some(field), None, None] => secret(field, field.text()?),

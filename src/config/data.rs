@@ -1,11 +1,13 @@
 //! The keys of a pool that say where its data lives.
 
+use std::time::Duration;
+
 use super::address::Line;
 use super::endpoint::{self, Access, Seen};
 use super::error::Result;
 use super::field::{Field, MAX_NUMBER, Section};
 use super::model::{Address, CrossShard, Data, Eject, Endpoint, Server, Source};
-use super::{Context, credentials};
+use super::{Context, credentials, times};
 use crate::placement::{Distribution, Hash, Scheme};
 
 const MAX_SERVER_CONNECTIONS: u32 = 1024;
@@ -17,21 +19,33 @@ const CROSS_SHARD: [(&str, CrossShard); 2] = [
 ];
 
 pub fn read(pool: &Section, context: &mut Context) -> Result<Data> {
-    let (scheme, eject) = (scheme(pool, context)?, eject(pool)?);
+    let (scheme, eject) = (scheme(pool, context)?, eject(pool, context)?);
     let source = source(pool, context)?;
-    let timeout = pool.milliseconds("timeout", 0..=MAX_NUMBER, 0)?;
+    let timeout = times::SHARD_TIMEOUT.read(pool, context)?;
     let cross_shard = pool.read("cross_shard", |field| field.choice(&CROSS_SHARD))?;
     Ok(Data {
         scheme,
-        timeout: (!timeout.is_zero()).then_some(timeout),
+        timeout: timeout.filter(|timeout| !timeout.is_zero()),
         db: database(pool, &source)?,
         preconnect: pool.flag("preconnect")?,
-        server_connections: pool.number("server_connections", 1..=MAX_SERVER_CONNECTIONS, 1)?
-            as usize,
+        server_connections: server_connections(pool, context)?,
         eject: eject.filter(|_| matches!(source, Source::Servers(_))),
         cross_shard: cross_shard.unwrap_or(CrossShard::Refuse),
         source,
     })
+}
+
+fn server_connections(pool: &Section, context: &mut Context) -> Result<usize> {
+    let Some(field) = pool.get("server_connections") else {
+        return Ok(1);
+    };
+    let wanted = field.number(1..=MAX_NUMBER)?;
+    if wanted > MAX_SERVER_CONNECTIONS {
+        context.warn(field, format!(
+            "{wanted} is over the limit, so {MAX_SERVER_CONNECTIONS} is used; lower it, since 1 is usually fastest"
+        ));
+    }
+    Ok(wanted.min(MAX_SERVER_CONNECTIONS) as usize)
 }
 
 fn scheme(pool: &Section, context: &mut Context) -> Result<Scheme> {
@@ -66,13 +80,14 @@ fn hash_tag(field: &Field) -> Result<[u8; 2]> {
     })
 }
 
-fn eject(pool: &Section) -> Result<Option<Eject>> {
+fn eject(pool: &Section, context: &mut Context) -> Result<Option<Eject>> {
     let eject = Eject {
         // twemproxy takes 0, and ejects at the first failure.
         failure_limit: pool
             .number("server_failure_limit", 0..=MAX_NUMBER, 2)?
             .max(1),
-        retry_after: pool.milliseconds("server_retry_timeout", 0..=MAX_NUMBER, 30_000)?,
+        retry_after: (times::SERVER_RETRY_TIMEOUT.read(pool, context)?)
+            .unwrap_or(Duration::from_secs(30)),
     };
     Ok(pool.flag("auto_eject_hosts")?.then_some(eject))
 }

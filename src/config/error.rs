@@ -36,6 +36,14 @@ impl ConfigError {
         self.message
     }
 
+    /// `may_show` is given the key and its line.
+    pub(super) fn hide_key_unless(mut self, may_show: impl Fn(&str, usize) -> bool) -> Self {
+        if !may_show(&self.key, self.line.unwrap_or(1)) {
+            self.key.clear();
+        }
+        self
+    }
+
     pub(super) fn in_file(self, path: &Path) -> Self {
         Self {
             file: Some(path.to_owned()),

@@ -3,13 +3,22 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
-use std::time::Duration;
 
 use super::error::{ConfigError, Result, first_word};
 use super::yaml::{Node, Value};
 
 /// The most that twemproxy takes for any number.
 pub const MAX_NUMBER: u32 = i32::MAX as u32;
+
+/// YAML reads an unquoted password with a comma or a brace in it as further keys.
+const PASSWORD_KEYS: [&str; 6] = [
+    "redis_auth",
+    "password",
+    "auth",
+    "client_auth",
+    "server_auth",
+    "sentinel_auth",
+];
 
 /// One value, and the way to it.
 #[derive(Clone)]
@@ -29,8 +38,6 @@ pub struct Keys {
     pub known: &'static [&'static str],
     /// The mend for a key that people expect but that does not exist here.
     pub advice: fn(&str) -> Option<&'static str>,
-    /// An unquoted password with a comma in it reads as further keys, so those are not shown.
-    pub holds_password: bool,
 }
 
 impl Keys {
@@ -38,7 +45,6 @@ impl Keys {
         Self {
             known,
             advice: |_| None,
-            holds_password: false,
         }
     }
 
@@ -116,18 +122,11 @@ impl<'a> Field<'a> {
     }
 
     pub fn number(&self, range: RangeInclusive<u32>) -> Result<u32> {
-        self.counted("a whole number", range)
-    }
-
-    pub fn milliseconds(&self, range: RangeInclusive<u32>) -> Result<Duration> {
-        let count = self.counted("whole milliseconds, with no unit,", range)?;
-        Ok(Duration::from_millis(count.into()))
-    }
-
-    fn counted(&self, what: &str, range: RangeInclusive<u32>) -> Result<u32> {
         let number = digits(self.text()?.trim()).filter(|number| range.contains(number));
         let (least, most) = range.into_inner();
-        number.ok_or_else(|| self.expected(format_args!("write {what} from {least} to {most}")))
+        number.ok_or_else(|| {
+            self.expected(format_args!("write a whole number from {least} to {most}"))
+        })
     }
 
     /// One of `options`, in any case.
@@ -170,10 +169,14 @@ impl<'a> Field<'a> {
                 entries,
             }),
             Some((key, unknown)) => {
-                let shown = if keys.holds_password {
-                    ""
-                } else {
-                    first_word(key)
+                let is_password = |key: &str| PASSWORD_KEYS.contains(&key);
+                let follows_password = (entries.iter()).any(|(other, at)| {
+                    other != key && is_password(other) && at.line() == unknown.line()
+                });
+                let is_in_password = self.path.rsplit('.').next().is_some_and(is_password);
+                let shown = match follows_password || is_in_password {
+                    true => "",
+                    false => first_word(key),
                 };
                 let message = format!("unknown key; {}", keys.mend(key));
                 Err(self.child(shown, unknown.node).error(message))
@@ -217,16 +220,6 @@ impl<'a> Section<'a> {
         Ok(self
             .read(key, |field| field.number(range))?
             .unwrap_or(default))
-    }
-
-    pub fn milliseconds(
-        &self,
-        key: &str,
-        range: RangeInclusive<u32>,
-        default: u32,
-    ) -> Result<Duration> {
-        let given = self.read(key, |field| field.milliseconds(range))?;
-        Ok(given.unwrap_or(Duration::from_millis(default.into())))
     }
 
     /// Fails on the first of `keys` that is present.

@@ -1,4 +1,4 @@
-//! The keys of a pool and of its `locks` block, and what to say of one that is in the wrong place.
+//! The keys of a pool and of the blocks in it, and what to say of one that is in the wrong place.
 
 use super::field::Keys;
 
@@ -83,4 +83,15 @@ fn advice_in_locks(key: &str) -> Option<&'static str> {
             .contains(&key)
             .then_some("it belongs to the pool: indent it less"),
     }
+}
+
+pub const CREDENTIALS: Keys = Keys::new(&["user", "password", "password_env", "password_file"]);
+pub const CLIENT_TLS: Keys = Keys::new(&["cert_file", "key_file", "client_ca_file"]);
+pub const SERVER_TLS: Keys =
+    Keys::new(&["ca_file", "cert_file", "key_file", "server_name", "verify"]);
+
+/// Whether any block takes this key.
+pub fn is_setting(key: &str) -> bool {
+    let blocks = [POOL, LOCKS, CREDENTIALS, CLIENT_TLS, SERVER_TLS];
+    key == "<<" || blocks.iter().any(|keys| keys.known.contains(&key))
 }

@@ -6,13 +6,11 @@ use super::endpoint::{self, Access, Seen};
 use super::error::Result;
 use super::field::{self, Field, MAX_NUMBER, Section};
 use super::model::{Group, Locks, RestartGuard};
-use super::{Context, credentials, keys};
+use super::{Context, credentials, keys, times};
 
 /// The proxy keeps its own keys on the masters under this.
 const RESERVED_PREFIX: &str = "redlock-proxy:";
 const MAX_PREFIX_BYTES: usize = 256;
-const MINUTE_MS: u32 = 60_000;
-const DAY_MS: u32 = 24 * 60 * MINUTE_MS;
 
 impl Locks {
     fn with_defaults(groups: Vec<Group>, restart_guard: Option<RestartGuard>) -> Self {
@@ -21,14 +19,14 @@ impl Locks {
             _ => RestartGuard::Auto,
         });
         // With the guard on, a restarted master sits out for max_ttl, so that must be short.
-        let max_ttl_ms = match restart_guard {
-            RestartGuard::Off => DAY_MS,
-            RestartGuard::Auto | RestartGuard::Strict => MINUTE_MS,
+        let max_ttl = match restart_guard {
+            RestartGuard::Off => Duration::from_hours(24),
+            RestartGuard::Auto | RestartGuard::Strict => Duration::from_mins(1),
         };
         Self {
             groups,
             prefix: "lock:".to_owned(),
-            max_ttl: Duration::from_millis(max_ttl_ms.into()),
+            max_ttl,
             timeout: Duration::from_millis(250),
             clock_drift_factor: 0.01,
             retry_count: 3,
@@ -55,16 +53,16 @@ pub fn read(block: Option<&Field>, context: &mut Context) -> Result<Locks> {
         restart_guard(field, several_masters, context)
     })?;
     let default = Locks::with_defaults(groups, guard);
-    let time = |key, range| section.read(key, |field| field.milliseconds(range));
+    let mut time = |time: times::Time| time.read(&section, context);
     Ok(Locks {
         prefix: section.read("prefix", prefix)?.unwrap_or(default.prefix),
-        max_ttl: time("max_ttl", 10..=30 * DAY_MS)?.unwrap_or(default.max_ttl),
-        timeout: time("timeout", 1..=MINUTE_MS)?.unwrap_or(default.timeout),
+        max_ttl: time(times::MAX_TTL)?.unwrap_or(default.max_ttl),
+        timeout: time(times::MASTER_TIMEOUT)?.unwrap_or(default.timeout),
         clock_drift_factor: section
             .read("clock_drift_factor", drift_factor)?
             .unwrap_or(default.clock_drift_factor),
         retry_count: section.number("retry_count", 0..=100, default.retry_count)?,
-        retry_delay: time("retry_delay", 0..=MINUTE_MS)?.unwrap_or(default.retry_delay),
+        retry_delay: time(times::RETRY_DELAY)?.unwrap_or(default.retry_delay),
         allow_eviction: section.flag("allow_eviction")?,
         fence_namespace: section.read("fence_namespace", fence_namespace)?,
         max_waiters: section

@@ -15,12 +15,14 @@ mod keys;
 mod listen;
 mod locks;
 mod model;
+mod placeholders;
 mod pool;
 mod redis_url;
 mod shared_servers;
 mod sources;
 #[cfg(test)]
 mod tests;
+mod times;
 mod tls;
 mod yaml;
 
@@ -44,7 +46,13 @@ pub fn load(path: &Path) -> Result<Config> {
 
 /// [`load`] for a file's contents. All else that it needs comes from `sources`.
 pub fn parse(bytes: &[u8], sources: &dyn Sources) -> Result<Config> {
-    let document = yaml::parse(&encoding::decode(bytes)?)?;
+    let text = encoding::decode(bytes)?;
+    // YAML may have read part of a password as a key.
+    let is_no_secret = |key: &str, line: usize| {
+        let line = text.lines().nth(line.saturating_sub(1));
+        keys::is_setting(key) || line.is_some_and(|line| line.starts_with(key))
+    };
+    let document = yaml::parse(&text).map_err(|error| error.hide_key_unless(is_no_secret))?;
     let mut context = Context {
         sources,
         warnings: Vec::new(),

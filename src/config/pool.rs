@@ -8,7 +8,7 @@ use super::field::{self, Field, MAX_NUMBER, Section};
 use super::listen::Listeners;
 use super::model::{Pool, Source};
 use super::yaml::Document;
-use super::{Context, credentials, data, keys, locks, tls};
+use super::{Context, credentials, data, keys, locks, placeholders, tls};
 
 pub fn read_all(document: &Document, context: &mut Context) -> Result<Vec<Arc<Pool>>> {
     let entries = Field::root(&document.root).entries().unwrap_or_default();
@@ -75,6 +75,7 @@ fn read(
         return Err(field
             .error("the pool has nothing to serve; list `servers`, `cluster` or `locks.masters`"));
     }
+    placeholders::warn(field, context);
     Ok(pool)
 }
 

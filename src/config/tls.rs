@@ -15,13 +15,9 @@ use rustls::{
 use sha1::{Digest, Sha1};
 
 use super::error::{ConfigError, Result};
-use super::field::{Field, Keys, Section};
+use super::field::{Field, Section};
 use super::model::Tls;
-use super::{Context, credentials, encoding};
-
-const INBOUND_KEYS: Keys = Keys::new(&["cert_file", "key_file", "client_ca_file"]);
-const OUTBOUND_KEYS: Keys =
-    Keys::new(&["ca_file", "cert_file", "key_file", "server_name", "verify"]);
+use super::{Context, credentials, encoding, keys};
 
 /// TLS towards servers.
 pub struct Outbound {
@@ -31,7 +27,7 @@ pub struct Outbound {
 
 /// `client_tls`.
 pub fn inbound(block: &Field, context: &mut Context) -> Result<Tls<ServerConfig>> {
-    let section = block.section(&INBOUND_KEYS)?;
+    let section = block.section(&keys::CLIENT_TLS)?;
     let mut loader = Loader::new(block, context);
     let builder = ServerConfig::builder_with_provider(provider())
         .with_safe_default_protocol_versions()
@@ -61,7 +57,7 @@ pub fn outbound(block: &Field, context: &mut Context) -> Result<Outbound> {
     if !block.is_map() {
         return Err(block.error("must be a map; write `{}` for TLS with the system's roots, or remove the key for no TLS"));
     }
-    let section = block.section(&OUTBOUND_KEYS)?;
+    let section = block.section(&keys::SERVER_TLS)?;
     let verify = section.read("verify", Field::boolean)?.unwrap_or(true);
     if !verify {
         context.warn(block, "certificates are not verified, so anyone on the path can pose as these servers; set `ca_file` and remove `verify: false`");

@@ -38,11 +38,13 @@ fn a_wrong_value_gets_the_right_form() {
     assert_each_refused(&[
         ("timeout: -1", "4: main.timeout", "from 0 to 2147483647"),
         ("timeout: 1.5", "4: main.timeout", "`1.5` is not valid"),
-        (
-            "timeout: 5s",
-            "4: main.timeout",
-            "milliseconds, with no unit",
-        ),
+        ("timeout: 5x", "4: main.timeout", "400ms, 10s or 1m"),
+        ("timeout: 500us", "4: main.timeout", "whole milliseconds"),
+        ("timeout: 1,5s", "4: main.timeout", "with a unit"),
+        ("timeout: 1.500s", "4: main.timeout", "with a unit"),
+        ("timeout: 1m 30", "4: main.timeout", "with a unit"),
+        ("timeout: 25d", "4: main.timeout", "from 0 to 2147483647"),
+        ("locks: {timeout: 2m}", "4: main.locks.timeout", "to 60000"),
         ("timeout: 99999999999", "4: main.timeout", "from 0 to"),
         ("timeout:", "4: main.timeout", "give a value"),
         (

@@ -335,6 +335,16 @@ fn unwise_settings_draw_one_warning_each() {
             "locks: {masters: [a:1]}, server_auth: {password: x}",
             "`locks.auth`",
         ),
+        ("servers: [a:1], locks: {max_ttl: 60}", "write `60s`"),
+        ("servers: [a:1], locks: {timeout: 1}", "write `1s`"),
+        ("servers: [a:1], timeout: 5", "write `5s`"),
+        ("servers: [a:1], server_retry_timeout: 30", "write `30s`"),
+        ("servers: [a:1], server_connections: 1025", "1024 is used"),
+        ("servers: ['a:1 ${NAME}']", "main.servers: looks like a"),
+        (
+            "servers: [a:1], locks: {prefix: '$APP:'}",
+            "main.locks.prefix: looks like a variable",
+        ),
     ] {
         let warnings = config(file_with(settings)).warnings;
         assert!(
@@ -342,6 +352,38 @@ fn unwise_settings_draw_one_warning_each() {
             "{warnings:?}"
         );
     }
+}
+
+#[test]
+fn every_time_takes_a_unit() {
+    for (spelled, millis) in [
+        ("400ms", 400),
+        ("60 ms", 60),
+        ("60s", 60_000),
+        ("1m", 60_000),
+        ("1M", 60_000),
+        ("1min", 60_000),
+        ("1.5s", 1_500),
+        ("0.250s", 250),
+        ("2 Seconds", 2_000),
+        ("1s 500ms", 1_500),
+    ] {
+        let with = |time: &str| {
+            config(file_with(&format!(
+                "servers: [a:1], timeout: {time}, auto_eject_hosts: true, server_retry_timeout: {time},
+                 locks: {{max_ttl: {time}, timeout: {time}, retry_delay: {time}}}"
+            )))
+        };
+        assert_eq!(with(spelled).pools, with(&millis.to_string()).pools);
+        assert_eq!(with(spelled).pools[0].locks.max_ttl.as_millis(), millis);
+        assert_eq!(with(spelled).warnings, [""; 0], "{spelled}");
+    }
+}
+
+#[test]
+fn too_many_server_connections_are_capped() {
+    let pool = pool_with("servers: [a:1], server_connections: 10000");
+    assert_eq!(pool.data.server_connections, 1024);
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! What files mean. What is refused, and in which words, is tested in `tests/config`.
 
 mod meaning;
+mod passwords;
 mod spelling;
 mod urls;
 
