@@ -7,10 +7,19 @@ use anyhow::{Context, Result};
 
 use crate::meter::Sample;
 
+/// The labels of the product's own entries.
+pub const PROXY: &str = "redlock-proxy";
+pub const BASELINE: &str = "baseline";
+
 const WARM_UP: Duration = Duration::from_millis(200);
 
+#[derive(Clone)]
 pub struct Plan {
     pub proxy: PathBuf,
+    /// Another build of the proxy, to compare with.
+    pub baseline: Option<PathBuf>,
+    /// Whether twemproxy, etcd and client-side Redlock take part.
+    pub has_peers: bool,
     pub rounds: usize,
     pub turn: Duration,
 }
@@ -47,6 +56,17 @@ pub struct Entry {
 }
 
 impl Plan {
+    /// The label of each build, the measured one first, with a plan whose `proxy` is that build.
+    pub fn builds(&self) -> Vec<(&'static str, Self)> {
+        let baseline = self.baseline.clone().map(|proxy| Self {
+            proxy,
+            ..self.clone()
+        });
+        let mut builds = vec![(PROXY, self.clone())];
+        builds.extend(baseline.map(|plan| (BASELINE, plan)));
+        builds
+    }
+
     pub fn contest<const N: usize>(&self, contestants: [Contestant; N]) -> Result<[Entry; N]> {
         let mut entries = self.open_contest(contestants.into())?.into_iter();
         Ok([(); N].map(|()| entries.next().expect("an entry for each contestant")))

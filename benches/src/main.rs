@@ -9,6 +9,7 @@ mod rows;
 mod soak;
 
 use std::path::{Path, PathBuf};
+use std::process::{self, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
@@ -29,6 +30,13 @@ struct Flags {
     /// Measure this binary, and do not build one
     #[arg(long, value_name = "PATH", global = true)]
     proxy: Option<PathBuf>,
+    /// Also measure this build, in the rows that have peers and in `frozen`: a binary's path, a
+    /// commit, or `released` for the latest release
+    #[arg(long, value_name = "PATH|COMMIT")]
+    baseline: Option<PathBuf>,
+    /// Leave out twemproxy, etcd and client-side Redlock
+    #[arg(long)]
+    no_peers: bool,
     /// Only these rows, with commas between them
     #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(rows::names()))]
     rows: Vec<String>,
@@ -39,7 +47,7 @@ struct Flags {
     #[arg(long, default_value = "1", value_parser = turn_length)]
     seconds: Duration,
     /// Put the results in docs/performance.md and docs/performance.svg
-    #[arg(long, conflicts_with = "rows")]
+    #[arg(long, conflicts_with_all = ["rows", "baseline", "no_peers"])]
     write: bool,
 }
 
@@ -71,9 +79,28 @@ fn main() -> Result<()> {
     }
 }
 
+/// `name` is a binary, or what `scripts/build-commit` can build one from.
+fn binary_of(name: &Path, root: &Path) -> Result<PathBuf> {
+    if name.is_file() {
+        return Ok(name.canonicalize()?);
+    }
+    let mut build = process::Command::new(root.join("scripts/build-commit"));
+    let built = build.arg(name).arg("release").stderr(Stdio::inherit());
+    let built = built.output()?;
+    ensure!(
+        built.status.success(),
+        "--baseline {} is not a file, and could not be built as a commit",
+        name.display()
+    );
+    Ok(String::from_utf8(built.stdout)?.trim_end().into())
+}
+
 fn compare(flags: &Flags, proxy: PathBuf, root: &Path) -> Result<()> {
+    let baseline = flags.baseline.as_deref();
     let plan = Plan {
         proxy,
+        baseline: baseline.map(|name| binary_of(name, root)).transpose()?,
+        has_peers: !flags.no_peers,
         rounds: flags.rounds.into(),
         turn: flags.seconds,
     };

@@ -49,13 +49,19 @@ fn conditions(plan: &Plan) -> String {
     let cpu = proc_field("cpuinfo", "model name").unwrap_or_else(unknown);
     let kernel = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap_or_default();
     let version = |program: &Path| version(program).unwrap_or_else(unknown);
+    let peers = match plan.has_peers {
+        true => format!(
+            ", twemproxy {} and etcd {}",
+            version(Path::new("nutcracker")),
+            version(Path::new("etcd"))
+        ),
+        false => String::new(),
+    };
     format!(
-        "Measured on {cores} cores of {cpu} under Linux {}, with Redis {}, twemproxy {} and etcd {}.\n\
+        "Measured on {cores} cores of {cpu} under Linux {}, with Redis {}{peers}.\n\
          Figures are medians of {} turns of {} s.",
         kernel.trim().split('-').next().unwrap_or_default(),
         version(&testbed::redis_program()),
-        version(Path::new("nutcracker")),
-        version(Path::new("etcd")),
         plan.rounds,
         plan.turn.as_secs_f64(),
     )

@@ -1,9 +1,9 @@
 //! Data commands, beside twemproxy on the same shards.
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use testbed::Proxy;
 
-use super::{Check, Outcome, PROXY};
+use super::{Check, Outcome};
 use crate::contest::{Contestant, Plan};
 use crate::load::redis_benchmark::RedisBenchmark;
 use crate::rig::Shards;
@@ -101,8 +101,9 @@ impl Traffic<'_> {
         let shards = Shards::start();
         // Through a proxy of its own, so that it is no part of a contestant's peak memory.
         shards.fill(&shards.proxy(plan).start(), self.keys, self.value_bytes)?;
-        let mut proxies = vec![(PROXY.to_owned(), shards.proxy(plan).start())];
-        for &mbuf in self.mbufs {
+        let start = |(label, build): (&str, Plan)| (label.to_owned(), shards.proxy(&build).start());
+        let mut proxies: Vec<_> = plan.builds().into_iter().map(start).collect();
+        for &mbuf in self.mbufs.iter().filter(|_| plan.has_peers) {
             let label = match mbuf {
                 DEFAULT_MBUF => "twemproxy".to_owned(),
                 _ => format!("twemproxy -m {mbuf}"),
@@ -113,20 +114,18 @@ impl Traffic<'_> {
             .iter()
             .map(|(label, proxy)| benchmarked(label, &shards, proxy, &self.arguments()));
         let mut entries = plan.open_contest(contestants.collect::<Result<_>>()?)?;
-        let ours = entries.remove(0);
+        let mut outcome = Outcome::of_builds(plan, &mut entries);
         let peers = entries.into_iter();
-        let theirs = peers.max_by(|a, b| a.sample.rate.total_cmp(&b.sample.rate));
-        let theirs = theirs.context("no twemproxy ran")?;
-
-        let (us, them) = (ours.sample, theirs.sample);
-        let throughput = Check::ratio("throughput / twemproxy's", us.rate, them.rate);
-        let mut checks = vec![throughput.at_least(self.least_throughput)];
-        let cpu = Check::ratio("CPU / twemproxy's", us.proxy_cpu, them.proxy_cpu);
-        checks.extend(self.most_cpu.map(|bound| cpu.at_most(bound)));
-        Ok(Outcome {
-            entries: vec![ours, theirs],
-            checks,
-        })
+        if let Some(theirs) = peers.max_by(|a, b| a.sample.rate.total_cmp(&b.sample.rate)) {
+            let (us, them) = (outcome.entries[0].sample, theirs.sample);
+            let throughput = Check::ratio("throughput / twemproxy's", us.rate, them.rate);
+            let cpu = Check::ratio("CPU / twemproxy's", us.proxy_cpu, them.proxy_cpu);
+            let checks = &mut outcome.checks;
+            checks.push(throughput.at_least(self.least_throughput));
+            checks.extend(self.most_cpu.map(|bound| cpu.at_most(bound)));
+            outcome.entries.push(theirs);
+        }
+        Ok(outcome)
     }
 }
 

@@ -7,11 +7,9 @@ mod scale;
 
 use anyhow::Result;
 
+pub use crate::contest::PROXY;
 use crate::contest::{Entry, Plan};
 pub use check::Check;
-
-/// The label of the product's own entries.
-pub const PROXY: &str = "redlock-proxy";
 
 pub struct Row {
     pub name: &'static str,
@@ -22,6 +20,30 @@ pub struct Row {
 pub struct Outcome {
     pub entries: Vec<Entry>,
     pub checks: Vec<Check>,
+}
+
+impl Outcome {
+    /// Takes the builds' entries from the front of `entries`, and compares them with each other.
+    /// What is left are the peers'.
+    fn of_builds(plan: &Plan, entries: &mut Vec<Entry>) -> Self {
+        let entries: Vec<Entry> = entries.drain(..plan.builds().len()).collect();
+        let checks = match &entries[..] {
+            [ours, baseline] => beside_baseline("", ours, baseline).into(),
+            _ => Vec::new(),
+        };
+        Self { entries, checks }
+    }
+}
+
+fn beside_baseline(case: &str, ours: &Entry, baseline: &Entry) -> [Check; 4] {
+    let (us, them) = (ours.sample, baseline.sample);
+    [
+        ("throughput", us.rate, them.rate),
+        ("p99", us.p99, them.p99),
+        ("proxy CPU", us.proxy_cpu, them.proxy_cpu),
+        ("server CPU", us.server_cpu, them.server_cpu),
+    ]
+    .map(|(figure, us, them)| Check::ratio(format!("{figure} / baseline{case}"), us, them))
 }
 
 const fn row(
