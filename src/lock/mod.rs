@@ -14,6 +14,7 @@
 //! | One master | `master/` |
 //! | What those share | `context`, `host`, `signal` |
 //! | Pure decisions | `membership/`, `quorum/`, `fence`, `rules` |
+//! | Hooks for the simulator | `simulation` |
 //! | What is stored and sent | `wire/` |
 
 mod commands;
@@ -31,6 +32,7 @@ mod quorum;
 mod rules;
 mod service;
 mod signal;
+pub mod simulation;
 mod survey;
 mod system;
 mod wire;

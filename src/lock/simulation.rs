@@ -1,0 +1,60 @@
+//! Hooks for the simulator. In any other build they do nothing, and cost nothing.
+
+/// A rule that the simulator takes out, to prove that it would notice.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Rule {}
+
+/// A rare path, which the simulator must reach.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Branch {}
+
+#[cfg(not(feature = "simulation"))]
+mod hooks {
+    impl super::Rule {
+        #[inline]
+        pub fn applies(self) -> bool {
+            true
+        }
+    }
+
+    impl super::Branch {
+        #[inline]
+        pub fn reach(self) {}
+    }
+}
+
+#[cfg(feature = "simulation")]
+pub use hooks::{leave_out, take_counts};
+
+#[cfg(feature = "simulation")]
+mod hooks {
+    use std::cell::{Cell, RefCell};
+    use std::collections::BTreeMap;
+
+    use super::{Branch, Rule};
+
+    thread_local! {
+        static LEFT_OUT: Cell<Option<Rule>> = Cell::default();
+        static COUNTS: RefCell<BTreeMap<Branch, u64>> = RefCell::default();
+    }
+
+    impl Rule {
+        pub fn applies(self) -> bool {
+            LEFT_OUT.get() != Some(self)
+        }
+    }
+
+    impl Branch {
+        pub fn reach(self) {
+            COUNTS.with_borrow_mut(|counts| *counts.entry(self).or_default() += 1);
+        }
+    }
+
+    pub fn leave_out(rule: Option<Rule>) {
+        LEFT_OUT.set(rule);
+    }
+
+    pub fn take_counts() -> BTreeMap<Branch, u64> {
+        COUNTS.take()
+    }
+}

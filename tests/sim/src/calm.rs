@@ -1,0 +1,178 @@
+//! After the faults have stopped: nothing may be left behind, and every proxy must grant.
+
+use std::rc::Rc;
+
+use futures::future::select;
+
+use crate::client::{Client, shown};
+use crate::executor::{MS, Micros};
+use crate::fleet::Fleet;
+use crate::history::{BUSY_NEIGHBOUR, Broken, NAMES, UNWANTED};
+use crate::master::Master;
+use crate::proxy::Connection;
+use crate::scenario::{Fault, Loss};
+
+const LONGEST_BACKOFF: Micros = 250 * MS;
+const PROBE_INTERVAL: Micros = 500 * MS;
+const TICKET_LEASE: Micros = 720 * MS;
+/// The state, the record of waits and the placement record.
+const FIXED_KEYS: usize = 3;
+
+pub async fn check(fleet: &Rc<Fleet>) {
+    let (world, scenario) = (&fleet.world, &fleet.world.scenario);
+    let delays = scenario.proxies.iter().flat_map(|proxy| &proxy.delays);
+    let round_trip = delays.map(|[there, back]| there + back).max().unwrap() * 9 / 8;
+    let max_ttl = scenario.all_settings().map(|it| it.max_ttl).max().unwrap();
+    let timeout = scenario.all_settings().map(|it| it.timeout).max().unwrap();
+
+    world.executor.sleep_until(world.settles_at.get()).await;
+    world
+        .executor
+        .sleep(LONGEST_BACKOFF + 3 * timeout + 8 * round_trip)
+        .await;
+    check_litter(fleet);
+
+    if scenario.has_long_max_ttl() {
+        // Sitting out the restart guard, or the leases that nobody gave up, would take too long.
+        if scenario.loses_data() {
+            return;
+        }
+        release_all(fleet).await;
+    }
+    if scenario.loses_data() || scenario.guard == "strict" {
+        let wait = max_ttl * 51 / 50 + 2 * PROBE_INTERVAL;
+        world.executor.sleep(wait).await;
+    }
+    if scenario.seed.is_multiple_of(3) {
+        let neighbour = Box::pin(keep_the_mark_moving(fleet));
+        select(Box::pin(check_free_name(fleet, round_trip)), neighbour).await;
+    }
+    check_used_names(fleet, max_ttl * 2 + 3 * TICKET_LEASE + 4 * scenario.scale).await;
+
+    // It is slow to wait for everything to expire, so few runs do.
+    if scenario.seed.is_multiple_of(500) {
+        world.executor.sleep(61_000 * MS + max_ttl).await;
+        for master in fleet
+            .masters
+            .iter()
+            .filter(|it| it.key_count() > FIXED_KEYS)
+        {
+            world.report(Broken::KeysLeft, format!("on {}", master.name));
+        }
+    }
+}
+
+fn check_litter(fleet: &Fleet) {
+    let (world, scenario) = (&fleet.world, &fleet.world.scenario);
+    let is_excused = |fault: &Fault| match fault {
+        Fault::LoseData { loss, .. } => *loss == Loss::RestartFromSnapshot,
+        Fault::RestartProxy { .. } | Fault::StepMasterClock { .. } => true,
+        _ => false,
+    };
+    if scenario.has(is_excused) {
+        return;
+    }
+    for (master, name) in keys(fleet) {
+        let Some((value, _)) = master.lock(name) else {
+            continue;
+        };
+        let history = world.history.borrow();
+        let lengthened = master.lengthened_at[name].get();
+        let broken = match history
+            .holds
+            .iter()
+            .find(|hold| value.starts_with(hold.token.as_bytes()))
+        {
+            None => Broken::AttemptLeft,
+            Some(hold) if hold.is_released => Broken::ReleasedLockLeft,
+            // A proxy ends a lease only once enough voters have sworn that they lack it.
+            Some(hold)
+                if hold
+                    .refused
+                    .is_some_and(|sent| sent < lengthened && hold.end < sent)
+                    && !scenario.loses_data() =>
+            {
+                Broken::RefusedExtendLeft
+            }
+            Some(_) => continue,
+        };
+        drop(history);
+        let (name, token) = (NAMES[name].name, value[34..41].escape_ascii());
+        world.report(broken, format!("{} has {name} = {token}", master.name));
+    }
+}
+
+fn client(fleet: &Rc<Fleet>, title: &str, name: usize) -> Client {
+    let (fleet, title) = (Rc::clone(fleet), title.to_owned());
+    Client { fleet, title, name }
+}
+
+async fn release_all(fleet: &Rc<Fleet>) {
+    let via = Connection::to(&fleet.proxies[0].workers()[0]);
+    for (master, name) in keys(fleet) {
+        if let Some((value, _)) = master.lock(name) {
+            let token = String::from_utf8_lossy(&value[..40]);
+            let holds = &fleet.world.history;
+            for hold in holds
+                .borrow_mut()
+                .holds
+                .iter_mut()
+                .filter(|it| it.token == token)
+            {
+                hold.given_up.get_or_insert(fleet.world.now());
+            }
+            via.call(&format!("UNLOCK {} {token}", NAMES[name].name))
+                .await;
+        }
+    }
+}
+
+fn keys(fleet: &Fleet) -> impl Iterator<Item = (&Rc<Master>, usize)> {
+    let names = |master| (0..NAMES.len()).map(move |name| (master, name));
+    fleet.masters.iter().flat_map(names)
+}
+
+async fn keep_the_mark_moving(fleet: &Rc<Fleet>) {
+    let (world, client) = (&fleet.world, client(fleet, "the neighbour", BUSY_NEIGHBOUR));
+    let via = Connection::to(&fleet.proxies[0].workers()[0]);
+    loop {
+        if let Ok(hold) = client.lock(&via, world.scenario.scale * 2, "").await {
+            client.unlock(&via, hold).await;
+        }
+        world.executor.sleep(world.scenario.scale / 12).await;
+    }
+}
+
+/// One plain LOCK through each worker must do, however busy other names are.
+async fn check_free_name(fleet: &Rc<Fleet>, round_trip: Micros) {
+    let client = client(fleet, "the witness", UNWANTED);
+    for worker in fleet.proxies.iter().flat_map(|proxy| proxy.workers()) {
+        demand(&client, &Connection::to(&worker), "").await;
+        fleet.world.executor.sleep(round_trip).await;
+    }
+}
+
+async fn check_used_names(fleet: &Rc<Fleet>, patience: Micros) {
+    let world = &fleet.world;
+    for name in
+        (0..NAMES.len()).filter(|name| world.scenario.clients.iter().any(|it| it.name == *name))
+    {
+        let client = client(fleet, "the witness", name);
+        for proxy in &fleet.proxies {
+            let via = Connection::to(&proxy.workers()[0]);
+            demand(&client, &via, &format!(" WAIT {}", patience / MS)).await;
+        }
+    }
+}
+
+async fn demand(client: &Client, via: &Connection, options: &str) {
+    let world = &client.fleet.world;
+    match client.lock(via, world.scenario.scale * 2, options).await {
+        Ok(hold) => client.unlock(via, hold).await,
+        Err(reply) => {
+            let (name, reply) = (NAMES[client.name].name, shown(reply.as_ref()));
+            let details = format!("proxy {} answers {reply} for {name}", via.proxy().index);
+            world.report(Broken::NoProgress, details);
+        }
+    }
+}

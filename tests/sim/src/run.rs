@@ -1,0 +1,119 @@
+//! One run of a scenario: faults and clients first, then calm, then the verdict.
+
+use std::cell::{Cell, RefCell};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::rc::Rc;
+
+use futures::future::join_all;
+use redlock_proxy::lock::simulation;
+
+use crate::executor::{Executor, Micros};
+use crate::fleet::Fleet;
+use crate::habits::User;
+use crate::history::{Broken, Violation};
+use crate::mutations::{Change, Mutation};
+use crate::redis::Scripts;
+use crate::scenario::Scenario;
+use crate::world::World;
+use crate::{calm, safety};
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Outcome {
+    pub grants: usize,
+    /// The earliest of each kind.
+    pub violations: Vec<Violation>,
+    pub transcript: Vec<(Micros, String)>,
+    /// The scripts that the first master was sent. Like the transcript, only for a replay.
+    pub requests: Vec<Vec<Vec<u8>>>,
+}
+
+/// Runs scenarios on this thread, with or without a mutation.
+pub struct Simulator {
+    scripts: Rc<Scripts>,
+    mutation: Option<Change>,
+}
+
+impl Simulator {
+    pub fn new(mutation: Option<&Mutation>) -> Self {
+        let mutation = mutation.map(|mutation| mutation.change);
+        let patch = match mutation {
+            Some(Change::Lua(rule, replacement)) => Some((rule, replacement)),
+            _ => None,
+        };
+        let scripts = Rc::new(Scripts::new(patch));
+        Self { scripts, mutation }
+    }
+
+    pub fn run(&self, scenario: &Scenario) -> Outcome {
+        self.play(scenario, false)
+    }
+
+    pub fn replay(&self, scenario: &Scenario) -> Outcome {
+        self.play(scenario, true)
+    }
+
+    fn play(&self, scenario: &Scenario, keeps_transcript: bool) -> Outcome {
+        simulation::leave_out(match self.mutation {
+            Some(Change::Rust(rule)) => Some(rule),
+            _ => None,
+        });
+        let executor = Rc::<Executor>::default();
+        let world = Rc::new(World {
+            scenario: scenario.clone(),
+            executor: Rc::clone(&executor),
+            scripts: Rc::clone(&self.scripts),
+            history: RefCell::default(),
+            has_faults: Cell::new(true),
+            expiries: vec![Cell::default(); scenario.masters.len()],
+            settles_at: Cell::default(),
+            transcript: keeps_transcript.then(RefCell::default),
+        });
+        let (fleet, is_over) = (Fleet::start(Rc::clone(&world)), Rc::new(Cell::new(false)));
+        executor.spawn(
+            &Rc::default(),
+            Box::pin(direct(Rc::clone(&fleet), Rc::clone(&is_over))),
+        );
+        if let Err(panic) = catch_unwind(AssertUnwindSafe(|| executor.run(|| is_over.get()))) {
+            let text = panic.downcast_ref::<String>().map(String::as_str);
+            let text = text.or(panic.downcast_ref::<&str>().copied());
+            world.report(Broken::Panic, text.unwrap_or_default().to_owned());
+        }
+        world.has_faults.set(false);
+        fleet.shut_down();
+
+        let mut history = world.history.take();
+        let mut violations = safety::check(scenario, &history);
+        violations.append(&mut history.violations);
+        violations.sort_by_key(|violation| (violation.broken, violation.at));
+        violations.dedup_by_key(|violation| violation.broken);
+        Outcome {
+            grants: history.holds.len(),
+            violations,
+            transcript: world
+                .transcript
+                .as_ref()
+                .map(RefCell::take)
+                .unwrap_or_default(),
+            requests: fleet.masters[0].requests.take(),
+        }
+    }
+}
+
+async fn direct(fleet: Rc<Fleet>, is_over: Rc<Cell<bool>>) {
+    let (world, scenario) = (&fleet.world, &fleet.world.scenario);
+    for (at, fault) in scenario.faults.iter().copied() {
+        let fleet = Rc::clone(&fleet);
+        world.executor.at(at, move || fleet.apply(fault));
+    }
+    let calmed = Rc::clone(world);
+    world.executor.at(scenario.length, move || {
+        calmed.note(|| "The faults stop.".to_owned());
+        calmed.has_faults.set(false);
+    });
+    world.disturb_until(scenario.length);
+    let clients = scenario.clients.iter().cloned();
+    join_all(clients.map(|plan| User::work(Rc::clone(&fleet), plan))).await;
+    world.executor.sleep_until(scenario.length + 1).await;
+    calm::check(&fleet).await;
+    is_over.set(true);
+}

@@ -1,0 +1,66 @@
+//! Holds a run's history against the promises of exclusion, of EXTEND and of fences.
+
+use crate::executor::Micros;
+use crate::history::{Broken, History, Hold, Violation};
+use crate::scenario::Scenario;
+
+pub fn check(scenario: &Scenario, history: &History) -> Vec<Violation> {
+    let mut found = Vec::new();
+    // Holds are in the order of their replies.
+    for (index, later) in history.holds.iter().enumerate() {
+        let earlier = history.holds[..index]
+            .iter()
+            .filter(|hold| hold.name == later.name);
+        found.extend(earlier.filter_map(|earlier| {
+            let (broken, at) = judge(scenario, history, earlier, later)?;
+            let details = format!("{} and then {}", earlier.title(), later.title());
+            Some(Violation {
+                broken,
+                at,
+                details,
+            })
+        }));
+    }
+    found
+}
+
+fn judge(
+    scenario: &Scenario,
+    history: &History,
+    earlier: &Hold,
+    later: &Hold,
+) -> Option<(Broken, Micros)> {
+    let excludes = |hold: &Hold| !scenario.clocks_jump() && !may_be_broken(history, hold);
+    let is_exclusive = excludes(earlier) && excludes(later);
+    let is_live = |hold: &Hold, end: Micros| later.granted < end.min(hold.given_up.unwrap_or(end));
+    // A reply from a proxy that stood still can come after its lease, and after its successor's.
+    let is_in_order =
+        earlier.granted < later.asked || is_exclusive && is_live(later, later.first_end);
+    let is_extended_after = |first: &Hold, second: &Hold| {
+        let came_first =
+            first.granted < second.asked || first.fence < second.fence && !scenario.loses_data();
+        came_first && first.extended > Some(second.granted)
+    };
+    if is_exclusive && is_live(later, later.end) && is_live(earlier, earlier.first_end) {
+        Some((Broken::TwoHolders, later.granted))
+    } else if is_exclusive
+        && (is_live(later, later.end) && is_live(earlier, earlier.end)
+            || is_extended_after(earlier, later)
+            || is_extended_after(later, earlier))
+    {
+        Some((Broken::ExtendSpansGrant, earlier.end.max(later.granted)))
+    } else if earlier.fence == later.fence || is_in_order && earlier.fence > later.fence {
+        Some((Broken::FallingFence, later.granted))
+    } else {
+        None
+    }
+}
+
+fn may_be_broken(history: &History, hold: &Hold) -> bool {
+    let mut breaks = history.breaks.iter();
+    breaks.any(|(name, sent, over)| {
+        *name == hold.name
+            && hold.asked <= *over
+            && *sent < hold.end.min(hold.given_up.unwrap_or(hold.end))
+    })
+}

@@ -1,0 +1,443 @@
+//! All that a seed decides before a run: the machines, the links, the clients and the faults.
+//!
+//! Each seed turns on its own subset of the faults, since all at once they hide one another. No
+//! scenario breaks a condition in the promises table, unless it says so in `clocks_jump`.
+
+use crate::dice::Dice;
+use crate::executor::{MS, Micros};
+
+/// No clock ticks faster than the slowest by more than this: the default `clock_drift_factor`.
+const MAX_DRIFT_PPM: u64 = 10_000;
+
+/// As a multiple of the scale: longer than a run.
+const LONG_TTL: u64 = 100;
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Scenario {
+    pub seed: u64,
+    pub guard: &'static str,
+    pub masters: Vec<Clock>,
+    pub proxies: Vec<ProxyPlan>,
+    pub clients: Vec<ClientPlan>,
+    pub faults: Vec<(Micros, Fault)>,
+    /// The clients work, and faults happen, for this long.
+    pub length: Micros,
+    /// What timeouts, ttls and delays are all near to.
+    pub scale: Micros,
+    /// The chance that a message is late by up to about `scale`.
+    pub late_chance: f64,
+    /// The chance that a link is slow in one direction, by up to `scale`, while the faults last.
+    pub slow_chance: f64,
+    /// The chance that a connection breaks at a request, which may still land later.
+    pub break_chance: f64,
+    /// The chance that a proxy's thread stands still just as it reads its clock or writes.
+    pub interrupt_chance: f64,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq)]
+pub struct Clock {
+    pub offset_us: i64,
+    pub fast_ppm: u64,
+}
+
+impl Clock {
+    pub fn elapsed(self, true_time: Micros) -> Micros {
+        true_time + true_time * self.fast_ppm / 1_000_000
+    }
+
+    /// The first true time at which this much has elapsed.
+    pub fn true_time(self, elapsed: Micros) -> Micros {
+        let time = (elapsed * 1_000_000).div_ceil(1_000_000 + self.fast_ppm);
+        time + u64::from(self.elapsed(time) < elapsed)
+    }
+
+    pub fn unix_us(self, true_time: Micros) -> u64 {
+        (1_800_000_000_000_000 + self.elapsed(true_time)).saturating_add_signed(self.offset_us)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct ProxyPlan {
+    pub threads: usize,
+    pub clock: Clock,
+    pub settings: Settings,
+    /// For each master, the usual delay of requests and that of replies.
+    pub delays: Vec<[Micros; 2]>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Settings {
+    pub timeout: Micros,
+    pub max_ttl: Micros,
+}
+
+/// Each `f64` is the chance of doing that.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct ClientPlan {
+    pub id: usize,
+    pub name: usize,
+    pub proxy: usize,
+    pub rounds: usize,
+    /// The usual pause between its commands.
+    pub pace: Micros,
+    /// It makes no such pause while it has the lock.
+    pub works_briefly: bool,
+    pub changes_proxies: f64,
+    /// Its usual ttl, for LOCK and for EXTEND, is from half of this to all of it.
+    pub ttl: Micros,
+    pub asks_long_ttls: f64,
+    pub waits: f64,
+    pub keeps_alive: f64,
+    pub extends: f64,
+    pub overstays: f64,
+    pub hangs_up: f64,
+    pub breaks_locks: f64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    /// Messages on the link wait, and then all arrive.
+    Stall {
+        proxy: usize,
+        master: usize,
+        length: Micros,
+    },
+    /// The link's connections break, and no new one can be made.
+    Cut {
+        proxy: usize,
+        master: usize,
+        length: Micros,
+    },
+    PauseProxy {
+        proxy: usize,
+        length: Micros,
+    },
+    RestartProxy {
+        proxy: usize,
+        settings: Settings,
+    },
+    Reload {
+        proxy: usize,
+        settings: Settings,
+    },
+    StepProxyClock {
+        proxy: usize,
+        by_us: i64,
+    },
+    FreezeMaster {
+        master: usize,
+        length: Micros,
+    },
+    FlushScripts {
+        master: usize,
+    },
+    Snapshot {
+        master: usize,
+    },
+    LoseData {
+        master: usize,
+        loss: Loss,
+    },
+    StepMasterClock {
+        master: usize,
+        by_us: i64,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Loss {
+    RestartEmpty,
+    RestartFromSnapshot,
+    FlushAll,
+}
+
+impl Scenario {
+    pub fn from_seed(seed: u64) -> Self {
+        let dice = &Dice::new(seed, "scenario", 0);
+        let scale = dice.pick(&[40, 80, 250]) * MS;
+        let sometimes = |chances: &[f64]| {
+            if dice.chance(0.5) {
+                dice.pick(chances)
+            } else {
+                0.0
+            }
+        };
+        let mut scenario = Self {
+            seed,
+            guard: dice.pick(&["auto", "auto", "auto", "strict", "off"]),
+            masters: vec![Clock::default(); dice.pick(&[1, 2, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5])],
+            proxies: Vec::new(),
+            clients: Vec::new(),
+            faults: Vec::new(),
+            length: scale * dice.between(5..=14),
+            scale,
+            late_chance: dice.pick(&[0.0, 0.01, 0.04, 0.1, 0.2, 0.3]),
+            slow_chance: dice.pick(&[0.0, 0.0, 0.15, 0.3, 0.5]),
+            break_chance: sometimes(&[0.0, 0.005, 0.03, 0.1]),
+            interrupt_chance: sometimes(&[0.0, 0.0, 0.0005, 0.003]),
+        };
+        scenario.add_proxies(dice);
+        scenario.add_clients(dice);
+        scenario.add_faults(dice);
+        scenario.skew_clocks(dice);
+        match dice.up_to(99) {
+            0..16 => scenario.hurry(),
+            16..40 => scenario.sharpen(dice),
+            _ => {}
+        }
+        scenario
+    }
+
+    /// Whether a master's clock jumps, which leaves only the promises about fences.
+    pub fn clocks_jump(&self) -> bool {
+        self.has(|fault| matches!(fault, Fault::StepMasterClock { .. }))
+    }
+
+    pub fn has_skewed_clocks(&self) -> bool {
+        let mut clocks = self
+            .proxies
+            .iter()
+            .map(|proxy| &proxy.clock)
+            .chain(&self.masters);
+        clocks.any(|clock| *clock != Clock::default())
+    }
+
+    pub fn has_long_max_ttl(&self) -> bool {
+        self.all_settings()
+            .any(|settings| settings.max_ttl == self.scale * LONG_TTL)
+    }
+
+    pub fn loses_data(&self) -> bool {
+        self.has(|fault| matches!(fault, Fault::LoseData { .. }))
+    }
+
+    pub fn has(&self, test: impl Fn(&Fault) -> bool) -> bool {
+        self.faults.iter().any(|(_, fault)| test(fault))
+    }
+
+    /// Those that any proxy has at any time.
+    pub fn all_settings(&self) -> impl Iterator<Item = Settings> {
+        let later = self.faults.iter().filter_map(|(_, fault)| match fault {
+            Fault::RestartProxy { settings, .. } | Fault::Reload { settings, .. } => {
+                Some(*settings)
+            }
+            _ => None,
+        });
+        self.proxies.iter().map(|proxy| proxy.settings).chain(later)
+    }
+
+    fn add_proxies(&mut self, dice: &Dice) {
+        let (scale, is_unequal) = (self.scale, dice.chance(0.25));
+        // Only a long `max_ttl` keeps litter from expiring before it is seen.
+        let max_ttl = scale
+            * if self.guard == "strict" {
+                3
+            } else {
+                dice.pick(&[2, 3, 5, LONG_TTL, LONG_TTL])
+            };
+        let farthest = dice.pick(&[MS / 4, scale / 20, scale / 8, scale / 3]);
+        for _ in 0..dice.pick(&[1, 2, 2, 2, 3]) {
+            let distance = dice.pick(&[farthest / 20, farthest]);
+            let delay = || 20 + dice.up_to(dice.pick(&[distance / 10, distance, distance]));
+            self.proxies.push(ProxyPlan {
+                threads: dice.pick(&[1, 1, 1, 2]),
+                clock: Clock::default(),
+                settings: Settings {
+                    timeout: if is_unequal {
+                        scale * dice.between(1..=2)
+                    } else {
+                        scale
+                    },
+                    max_ttl: if is_unequal {
+                        dice.pick(&[max_ttl, scale * 2])
+                    } else {
+                        max_ttl
+                    },
+                },
+                delays: self.masters.iter().map(|_| [delay(), delay()]).collect(),
+            });
+        }
+    }
+
+    fn add_clients(&mut self, dice: &Dice) {
+        let names = dice.pick(&[1, 1, 1, 2]);
+        let habit = || dice.pick(&[0.0, 0.0, 0.2, 0.9]);
+        let (changes_proxies, asks_long_ttls, waits) =
+            (habit(), dice.pick(&[0.0, 0.0, 0.4, 1.0]), habit());
+        let (keeps_alive, hangs_up) = (habit() / 2.0, habit() / 4.0);
+        let breaks_locks = if dice.chance(0.05) { 0.1 } else { 0.0 };
+        for id in 0..dice.pick(&[1, 2, 2, 2, 3, 3, 4]) {
+            self.clients.push(ClientPlan {
+                id,
+                name: dice.index(names),
+                proxy: id % self.proxies.len(),
+                rounds: 60,
+                pace: self.scale / dice.pick(&[3, 10, 40, 200]),
+                works_briefly: dice.chance(0.3),
+                changes_proxies,
+                ttl: self.scale * dice.pick(&[1, 2, 2, 4, 8, 8]) / 4,
+                asks_long_ttls,
+                waits,
+                keeps_alive,
+                extends: dice.pick(&[0.0, 0.0, 0.5, 0.8, 0.95]),
+                overstays: dice.pick(&[0.0, 0.0, 0.2, 0.7]),
+                hangs_up,
+                breaks_locks,
+            });
+        }
+    }
+
+    fn add_faults(&mut self, dice: &Dice) {
+        let (masters, is_calm) = (self.masters.len(), dice.chance(0.25));
+        let kinds: Vec<u8> = (0..10).filter(|_| !is_calm && dice.chance(0.25)).collect();
+        let changes_max_ttl = dice.chance(0.3);
+        let has_one_max_ttl = !changes_max_ttl
+            && (self.proxies.iter())
+                .all(|it| it.settings.max_ttl == self.proxies[0].settings.max_ttl);
+        // How many masters may lose data, by the conditions of each guard.
+        let losers = match self.guard {
+            "off" => 0,
+            _ if !has_one_max_ttl => (masters - 1) / 2,
+            "auto" => masters - 1,
+            _ => masters,
+        };
+        for kind in kinds.iter().flat_map(|kind| vec![*kind; dice.index(4) + 1]) {
+            let (proxy, master) = (dice.index(self.proxies.len()), dice.index(masters));
+            let (at, length) = (dice.up_to(self.length), dice.up_to(self.scale * 4));
+            let mut settings = self.proxies[proxy].settings;
+            if changes_max_ttl {
+                settings.max_ttl = self.scale * dice.pick(&[2, 5, 12]);
+            }
+            let by_us = dice.pick(&[-1, 1]) * dice.pick(&[length, 60_000 * MS]) as i64;
+            let fault = match kind {
+                0 => Fault::Stall {
+                    proxy,
+                    master,
+                    length,
+                },
+                1 => Fault::Cut {
+                    proxy,
+                    master,
+                    length,
+                },
+                2 => Fault::PauseProxy { proxy, length },
+                3 => Fault::RestartProxy { proxy, settings },
+                4 => Fault::Reload { proxy, settings },
+                5 => Fault::StepProxyClock { proxy, by_us },
+                6 => Fault::FreezeMaster { master, length },
+                7 => Fault::FlushScripts { master },
+                _ if losers > 0 => {
+                    let master = dice.index(losers);
+                    let loss = dice.pick(&[
+                        Loss::RestartEmpty,
+                        Loss::RestartFromSnapshot,
+                        Loss::FlushAll,
+                    ]);
+                    if loss == Loss::RestartFromSnapshot {
+                        let before = at.saturating_sub(length);
+                        self.faults.push((before, Fault::Snapshot { master }));
+                    }
+                    Fault::LoseData { master, loss }
+                }
+                _ => continue,
+            };
+            self.faults.push((at, fault));
+        }
+        if losers == masters && dice.chance(0.3) {
+            let (at, loss) = (dice.up_to(self.length / 2), Loss::RestartEmpty);
+            let all = (0..masters).map(|master| (at, Fault::LoseData { master, loss }));
+            self.faults.extend(all);
+        }
+        if !self.loses_data() && dice.chance(0.04) {
+            let by_us = dice.pick(&[-1, 1]) * dice.up_to(self.scale * 4) as i64;
+            let master = dice.index(masters);
+            let step = Fault::StepMasterClock { master, by_us };
+            self.faults.push((dice.up_to(self.length), step));
+        }
+        self.faults.sort_by_key(|(at, _)| *at);
+    }
+
+    /// Near masters and brisk clients: many grants, with races that are microseconds wide.
+    fn hurry(&mut self) {
+        (self.late_chance, self.slow_chance) = (self.late_chance / 200.0, 0.0);
+        self.break_chance /= 20.0;
+        self.interrupt_chance /= 20.0;
+        let delays = self.proxies.iter_mut().flat_map(|proxy| &mut proxy.delays);
+        delays
+            .flatten()
+            .for_each(|delay| *delay = 20 + *delay % 200);
+        let rounds = 360 / self.clients.len();
+        for client in &mut self.clients {
+            (client.rounds, client.pace, client.overstays) = (rounds, MS, 0.0);
+            (client.extends, client.keeps_alive) = (client.extends / 5.0, 0.0);
+            client.waits = client.waits.max(0.5);
+        }
+    }
+
+    /// Few parts and many late messages, for races that need several delays at once. Some clients
+    /// live on short extensions, and the others snatch the lock and give it back.
+    fn sharpen(&mut self, dice: &Dice) {
+        self.masters.truncate(3);
+        self.faults.clear();
+        self.guard = "off";
+        (self.length, self.late_chance) = (self.scale * 40, dice.pick(&[0.1, 0.2, 0.3]));
+        (self.slow_chance, self.interrupt_chance) = (dice.pick(&[0.0, 0.0, 0.2]), 0.0);
+        self.break_chance /= 5.0;
+        self.proxies.resize(2, self.proxies[0].clone());
+        for proxy in &mut self.proxies {
+            proxy.delays.truncate(3);
+            proxy
+                .delays
+                .iter_mut()
+                .flatten()
+                .for_each(|delay| *delay = 20 + *delay % 200);
+            proxy.settings.timeout = self.scale * 2;
+            proxy.settings.max_ttl = proxy.settings.max_ttl.max(self.scale * 4);
+        }
+        self.clients.resize(2, self.clients[0].clone());
+        for (id, client) in self.clients.iter_mut().enumerate() {
+            let is_brief = id == 1;
+            *client = ClientPlan {
+                id,
+                name: 0,
+                proxy: id,
+                rounds: 100,
+                pace: self.scale / if is_brief { 4 } else { dice.pick(&[10, 30]) },
+                ttl: self.scale * if is_brief { 16 } else { dice.between(1..=3) } / 4,
+                extends: if is_brief { 0.0 } else { 0.9 },
+                overstays: if is_brief {
+                    0.0
+                } else {
+                    dice.pick(&[0.0, 0.1, 0.5])
+                },
+                asks_long_ttls: dice.pick(&[0.0, 0.0, 0.2]),
+                works_briefly: is_brief,
+                changes_proxies: client.changes_proxies / 4.0,
+                ..ClientPlan::default()
+            };
+        }
+    }
+
+    fn skew_clocks(&mut self, dice: &Dice) {
+        let (drifts, proxies_differ) = (dice.chance(0.5), dice.pick(&[0, 5 * MS, 100_000 * MS]));
+        // Fences outlive a loss of data only if the masters' clocks are within `max_ttl`.
+        let most = if self.loses_data() {
+            self.scale
+        } else {
+            100_000 * MS
+        };
+        let masters_differ = dice.pick(&[0, 0, MS, most]);
+        let clock = |spread: Micros| Clock {
+            offset_us: dice.up_to(spread) as i64 - spread as i64 / 2,
+            fast_ppm: if drifts {
+                dice.pick(&[0, 100, MAX_DRIFT_PPM])
+            } else {
+                0
+            },
+        };
+        self.masters.fill_with(|| clock(masters_differ));
+        for proxy in &mut self.proxies {
+            proxy.clock = clock(proxies_differ);
+        }
+    }
+}
