@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use tokio::sync::Notify;
 
-use super::fence::FenceClock;
+use super::fence::{FenceClock, MastersTime};
 use super::host::Host;
 use super::membership::{LeaseBooks, Leases};
 use super::rules::Rules;
@@ -35,6 +35,8 @@ pub struct Context {
     /// When the placement record lapses. A process that was paused finds out here, before its
     /// monitor has run.
     pub open_until: Cell<Option<Instant>>,
+    /// `None` while no master has told its time, as when an ACL hides it.
+    pub masters_time: Cell<Option<MastersTime>>,
     /// Wakes the monitor: something is new about a master.
     pub news: Notify,
     /// The monitor has reconsidered the masters' standings.
@@ -42,4 +44,18 @@ pub struct Context {
     /// A reload has moved the locks elsewhere: only releases go on.
     pub retired: Signal,
     pub draining: Signal,
+}
+
+impl Context {
+    /// The masters' time in Unix microseconds.
+    pub fn time_us(&self, now: Instant) -> u64 {
+        let (own, masters) = (self.host.wall_us(), self.masters_time.get());
+        masters.map_or(own, |masters| masters.correct(own, now))
+    }
+
+    /// Tokens are input: a made-up one must not push the marks into the future.
+    pub fn has_reached(&self, fence: u64) -> bool {
+        fence <= self.pool.fences.highest()
+            || self.masters_time.get().is_some() && fence <= self.time_us(self.host.now())
+    }
 }

@@ -8,8 +8,12 @@ use super::context::Context;
 use super::master::{Call, Master};
 use super::membership::Standing;
 use super::names::{Names, NoQuorum};
-use super::quorum::{MasterId, Quorum, is_quorum};
-use super::wire::{Answer, Operation};
+use super::quorum::{MasterId, Quorum, is_quorum, tally};
+use super::simulation::{Branch, Rule};
+use super::wire::{Answer, Operation, millis};
+
+/// In timeouts: enough for a handshake and for the probes of first use, which are each timed.
+const START_UP_PATIENCE: u32 = 10;
 
 pub fn locks_moved() -> NoQuorum {
     let text = "a reload has moved the locks to other masters, so the old ones no longer vote";
@@ -45,6 +49,14 @@ impl Group {
         others.for_each(|other| call.answer(other.id, Answer::NoVote));
         self.master(id).submit(&call, false);
         call
+    }
+
+    /// `Pending` if the master has not answered within the timeout.
+    pub async fn answer_of_one(&self, id: MasterId, operation: Operation) -> Answer {
+        let deadline = self.context.host.now() + self.context.rules.get().timeout;
+        let call = self.ask_one(id, operation);
+        self.verdict(&call, deadline, tally::complete).await;
+        call.answer_of(id)
     }
 
     pub fn master(&self, MasterId(index): MasterId) -> &Master {
@@ -92,12 +104,12 @@ impl Group {
         })
     }
 
-    /// Returns the time, once enough masters are worth asking. Short of that, each unreachable
+    /// Returns the time, once enough masters vote. Short of that, each unreachable
     /// master gets one more chance, so that a blip is not an error.
     pub async fn await_quorum(&self, patience: Duration) -> Result<Instant, NoQuorum> {
         let host = &self.context.host;
         let since = host.now();
-        let (mut now, deadline) = (since, since + patience);
+        let mut now = since;
         loop {
             if self.context.retired.is_raised() {
                 return Err(locks_moved());
@@ -109,9 +121,13 @@ impl Group {
                 .is_some_and(|until| until <= now)
             {
                 self.context.news.notify_one();
-            } else if self.has_quorum_of(Standing::is_worth_asking) {
+            } else if self.has_quorum_of(Standing::votes) {
                 return Ok(now);
             }
+            let deadline = match self.has_quorum_of(Standing::is_worth_asking) {
+                true => since + self.context.rules.get().timeout * START_UP_PATIENCE,
+                false => since + patience,
+            };
             if now >= deadline || !self.may_regain_quorum(since) {
                 let answer = |master: &Rc<Master>| match master.standing().votes() {
                     true => Answer::Done,
@@ -125,6 +141,23 @@ impl Group {
         }
     }
 
+    /// The time, if votes that were asked for then may still be counted. Call it after the verdict:
+    /// the proxy may have stood still since they were cast.
+    pub fn decide_in_time(&self, asked: Instant, timeout: Duration) -> Result<Instant, NoQuorum> {
+        let now = self.context.host.now();
+        if self.context.retired.is_raised() {
+            Err(locks_moved())
+        } else if now > asked + timeout && Rule::VoteDeadline.applies() {
+            Branch::LateVote.reach();
+            let (elapsed, timeout) = (millis(now - asked), millis(timeout));
+            Err(NoQuorum(format!(
+                "the votes were counted after {elapsed} ms, and none counts after {timeout} ms"
+            )))
+        } else {
+            Ok(now)
+        }
+    }
+
     /// Says how many masters voted, how many must, and what kept each of the others from it.
     pub fn no_quorum(&self, answers: &[Answer]) -> NoQuorum {
         let now = self.context.host.now();
@@ -134,7 +167,7 @@ impl Group {
             .any(|answer| matches!(answer, Answer::Extended { .. }));
         let counts = |answer: &Answer| match answer {
             Answer::Extended { .. } => true,
-            Answer::LowFence { .. } => false,
+            Answer::LowFence => false,
             other => other.is_vote() && !is_extension,
         };
         let voted = answers.iter().filter(|answer| counts(answer)).count();
@@ -152,7 +185,7 @@ impl Group {
         for (position, (master, answer)) in others.enumerate() {
             let reason = match (answer, &*master.standing()) {
                 (Answer::Unknown(cause) | Answer::Failed(cause), _) => format!("failed ({cause})"),
-                (Answer::LowFence { .. }, _) => "has seen a higher fence".to_owned(),
+                (Answer::LowFence, _) => "has seen a higher fence".to_owned(),
                 (Answer::Pending, Standing::Votes(_)) => "had not answered".to_owned(),
                 (Answer::NoVote, Standing::Votes(_)) => {
                     "was not ready, or is overloaded".to_owned()

@@ -48,6 +48,7 @@ impl MasterSet {
             leases: Leases::open(&pool.leases, &plan.identity),
             pool,
             open_until: Cell::new(None),
+            masters_time: Cell::new(None),
             news: Notify::new(),
             reviewed: Notify::new(),
             retired: Signal::default(),
@@ -77,7 +78,10 @@ impl MasterSet {
 
     /// Takes new settings that leave every lock where it is.
     pub fn adjust(&self, plan: Plan, rules: Rules) {
-        self.context.rules.set(rules);
+        if self.context.rules.replace(rules).guard_wait() < rules.guard_wait() {
+            // No longer lease may be given before the masters have the record of it.
+            self.context.open_until.set(Some(self.context.host.now()));
+        }
         let old = self.plan.borrow();
         let servers = |plan: &Plan| -> Vec<config::Server> {
             plan.groups

@@ -5,10 +5,13 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::context::Context;
+use super::fence::{MastersTime, highest_sane_mark};
 use super::group::Group;
 use super::master::Master;
-use super::membership::{Gate, Guard, Hindrance, Plan, Record, Standing, record_life};
-use super::wire::{Contact, Mode, Probe};
+use super::membership::{
+    Gate, Guard, Hindrance, Plan, Record, Standing, may_admit, record_life, waiting_markers,
+};
+use super::wire::{Contact, Mode, Probe, Report};
 use crate::config::RestartGuard;
 use crate::metrics::Held;
 
@@ -80,6 +83,7 @@ impl VoteMonitor {
                 .collect()
         };
         let contacts: Vec<Vec<Contact>> = self.groups.iter().map(contacts_of).collect();
+        self.follow_clocks(&contacts, now);
         let gate = (rules.is_guarded() && !is_retired).then(|| self.record.observe(&contacts, now));
         let hindrance = if is_retired {
             None
@@ -108,6 +112,8 @@ impl VoteMonitor {
                 group_has_voted: watched.guard.has_voted || rules.guard == RestartGuard::Strict,
                 founders: watched.guard.founders.clone(),
                 round: watched.guard.round,
+                waiting: waiting_markers(contacts),
+                may_admit: String::new(),
                 own_wait: rules.guard_wait(),
                 longest_wait: self.record.longest_wait(&rules, now),
                 record_life: record_life(&rules),
@@ -116,10 +122,10 @@ impl VoteMonitor {
                 claims: gate.is_some() && self.record.claims,
             };
             for (master, contact) in watched.group.masters.iter().zip(contacts) {
-                let is_claimed = gate.is_none()
-                    || contact
-                        .report()
-                        .is_some_and(|report| report.has_own_record());
+                let has_records = |report: &Report| {
+                    report.has_own_record() && report.probe.own_wait >= probe.own_wait
+                };
+                let is_claimed = gate.is_none() || contact.report().is_some_and(has_records);
                 let standing =
                     match watched
                         .guard
@@ -133,7 +139,14 @@ impl VoteMonitor {
                 if !is_retired {
                     announce(master, &standing, contact, now);
                 }
-                master.review(standing, probe.clone());
+                let may_admit = may_admit(contact, contacts);
+                master.review(
+                    standing,
+                    Probe {
+                        may_admit,
+                        ..probe.clone()
+                    },
+                );
             }
             let lacks_quorum = self.affects_readiness
                 && !is_retired
@@ -146,6 +159,21 @@ impl VoteMonitor {
             HINDERED_REVIEW
         } else {
             IDLE_REVIEW
+        }
+    }
+
+    fn follow_clocks(&self, groups: &[Vec<Contact>], now: Instant) {
+        let reports = groups.iter().flatten().filter_map(Contact::report);
+        let time = &self.context.masters_time;
+        time.set(MastersTime::of(reports, now).or(time.get()));
+        for group in groups {
+            let most = highest_sane_mark(group);
+            let marks = group
+                .iter()
+                .filter_map(Contact::report)
+                .map(|it| it.top_mark);
+            let highest = marks.filter(|mark| Some(*mark) <= most).max();
+            self.context.pool.fences.learn(highest.unwrap_or(0));
         }
     }
 }

@@ -40,7 +40,7 @@ pub struct Name {
     /// Keeps one wake-up for a head that is in the middle of an attempt.
     pub wake_up: Notify,
     pub renewals: RefCell<Vec<(Token, Task)>>,
-    pub heals: RefCell<Vec<Token>>,
+    pub is_being_healed: Cell<bool>,
 }
 
 /// How an attempt by the head ended.
@@ -104,6 +104,12 @@ impl Name {
     pub fn decide(&self, decision: Decision) {
         self.latest.replace(Some(decision));
         self.decided.notify_waiters();
+    }
+
+    pub fn stop_renewal(&self, token: Token) {
+        self.renewals
+            .borrow_mut()
+            .retain(|(renewed, _)| *renewed != token);
     }
 
     /// What kept the latest attempt from being decided.

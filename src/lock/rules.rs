@@ -72,6 +72,11 @@ impl Rules {
         self.timeout.min(ttl / 2)
     }
 
+    /// Two round trips. The guard covers no key that outlives `max_ttl`.
+    pub fn reservation_life(&self, timeout: Duration) -> Duration {
+        (timeout * 2 + FIXED_DRIFT).min(self.max_ttl)
+    }
+
     /// How long a master must have kept its data before it votes.
     pub fn guard_wait(&self) -> Duration {
         self.max_ttl + self.drift(self.max_ttl) + Duration::from_millis(1)

@@ -10,7 +10,7 @@ use super::context::PoolState;
 use super::host::Host;
 use super::master_set::MasterSet;
 use super::membership::Plan;
-use super::ops::{self, Action, CallerState, Failure, stop_prolonging};
+use super::ops::{self, Action, CallerState, Failure, stop_renewal};
 use super::rules::Rules;
 use super::wire::Ending;
 use crate::config;
@@ -89,7 +89,7 @@ impl Locks {
             && let Ok(masters) = self.masters_for(command)
         {
             let (key, group) = masters.locate(&command.request.name);
-            stop_prolonging(group, &key, token, Ending::Released);
+            stop_renewal(group, &key, token, Ending::Released);
         }
     }
 

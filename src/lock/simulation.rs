@@ -2,11 +2,43 @@
 
 /// A rule that the simulator takes out, to prove that it would notice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Rule {}
+pub enum Rule {
+    CleanUp,
+    ReleaseAgainAfterBreak,
+    VoteDeadline,
+    ReserveAfterLowFence,
+    MastersTime,
+    CheckBeforeConfirm,
+    ReleaseAgainIfHealed,
+    ReleaseAgainIfAhead,
+    EndRefusedLease,
+    RuleOutBeforeEnding,
+    SecondReading,
+    LongestWait,
+}
 
 /// A rare path, which the simulator must reach.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Branch {}
+pub enum Branch {
+    SplitVote,
+    GrantedAfterReserving,
+    LateVote,
+    Healed,
+    HealWithdrawn,
+    HealBlocked,
+    ReleasedWhileHealed,
+    ReleasedAheadOfClock,
+    RefusedLeaseEnded,
+    RenewalLost,
+    ScriptForgotten,
+    MarkerGone,
+    MasterSilent,
+    AnsweredByHead,
+}
+
+impl Branch {
+    pub const COUNT: usize = Self::AnsweredByHead as usize + 1;
+}
 
 #[cfg(not(feature = "simulation"))]
 mod hooks {

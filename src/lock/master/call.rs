@@ -47,7 +47,10 @@ impl Call {
         if !matches!(answers[master], Answer::Pending) {
             return;
         }
-        answers[master] = answer;
+        answers[master] = match (answer, self.operation.extends_to) {
+            (Answer::Done, Some(ttl)) => Answer::Extended { ttl },
+            (answer, _) => answer,
+        };
         self.heard.set(self.heard.get() + 1);
         // No verdict can come from fewer than half.
         if self.heard.get() * 2 >= answers.len()

@@ -9,14 +9,18 @@ use super::{Call, Master};
 use crate::backend::{Backend, Error};
 use crate::lock::host::{Host, Link, Timer};
 use crate::lock::membership::Standing;
-use crate::lock::wire::{Answer, Batch, BatchReply, Contact, Probe};
+use crate::lock::simulation::{Branch, Rule};
+use crate::lock::wire::{Answer, Batch, BatchReply, Contact, Probe, Role};
 use crate::resp;
 
 /// Keeps a script to about a millisecond, and far below Lua's limit on `unpack`.
 const MAX_BATCH: usize = 256;
-/// A batch that is not full waits for the one in flight, and so grows with the load. Full ones
-/// may overlap, so that a long round trip does not cap the throughput.
-const MAX_BATCHES_IN_FLIGHT: usize = 8;
+/// A batch that is not full waits this long for those in flight, and so grows with the load. After
+/// that it goes, so that a far master's timeout is not spent in the queue.
+const LONGEST_BATCH_WAIT: Duration = Duration::from_millis(4);
+const MAX_CALLS_IN_FLIGHT: usize = 8 * MAX_BATCH;
+/// A replica is dialled again this often, since its address may lead to the new master by now.
+const REDIAL_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 const FAILED_PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// How long past its timeout a silent connection is kept before a new one is tried.
@@ -40,6 +44,8 @@ pub struct Conversation<'a> {
     link: Box<dyn Link>,
     in_flight: VecDeque<(Instant, Sent)>,
     batches_in_flight: usize,
+    opened: Instant,
+    last_batch_sent: Instant,
     serial: u64,
     is_script_cached: bool,
     /// The answer to this connection's last probe. Before the first, nothing else is sent.
@@ -53,7 +59,10 @@ pub struct Conversation<'a> {
 
 impl<'a> Conversation<'a> {
     pub fn new(master: &'a Master, backend: &'a Rc<Backend>, link: Box<dyn Link>) -> Self {
+        let now = master.context.host.now();
         Self {
+            opened: now,
+            last_batch_sent: now,
             master,
             backend,
             link,
@@ -64,7 +73,7 @@ impl<'a> Conversation<'a> {
             is_script_cached: false,
             contact: None,
             last_probe: None,
-            next_probe: Some(master.context.host.now()),
+            next_probe: Some(now),
             is_silent: false,
             timer: None,
         }
@@ -82,19 +91,26 @@ impl<'a> Conversation<'a> {
         }
         self.check_silence(before_read)?;
         let is_replaced = self.is_replaced();
-        if is_replaced && self.in_flight.is_empty() {
+        let is_outdated =
+            is_replaced || self.is_replica() && before_read >= self.opened + REDIAL_INTERVAL;
+        if is_outdated && self.in_flight.is_empty() {
             return Poll::Ready(Ok(()));
         }
         if !is_replaced {
             self.send_probe();
         }
         if !is_replaced || self.is_silent {
-            self.send_batches();
+            self.send_batches(before_read);
         }
         let _ = self.link.poll_flush(cx)?;
         self.master.driver.set(Some(cx.waker().clone()));
-        self.set_timer(cx);
+        self.set_timer(cx, before_read);
         Poll::Pending
+    }
+
+    fn is_replica(&self) -> bool {
+        let report = self.contact.as_ref().and_then(Contact::report);
+        report.is_some_and(|report| report.role == Role::Replica)
     }
 
     fn is_replaced(&self) -> bool {
@@ -137,7 +153,6 @@ impl<'a> Conversation<'a> {
         let contact = Contact::from_reply(frame, probe, sent_at, now);
         self.next_probe = Some(match contact.report() {
             Some(report) => {
-                self.master.context.pool.fences.learn(report.top_mark);
                 let admission = Some(report.waits_until).filter(|until| *until > now);
                 admission
                     .into_iter()
@@ -169,6 +184,7 @@ impl<'a> Conversation<'a> {
             let text = String::from_utf8_lossy(error);
             if text.starts_with("NOSCRIPT") {
                 // Nothing ran. What is no longer wanted is left out when the batch is made again.
+                Branch::ScriptForgotten.reach();
                 self.is_script_cached = false;
                 self.requeue(calls.iter().cloned());
             } else if text.starts_with("BUSY") || text.starts_with("LOADING") {
@@ -186,15 +202,27 @@ impl<'a> Conversation<'a> {
             return Ok(());
         }
         let reply = BatchReply::read(frame, serial)?;
-        self.master.context.pool.fences.learn(reply.top_mark);
+        let fences = &self.master.context.pool.fences;
+        if fences.is_sane(reply.top_mark) {
+            fences.learn(reply.top_mark);
+        }
         if voting && reply.has_abstained() && self.master.standing().votes() {
             // Its marker is gone, as after FLUSHALL.
+            Branch::MarkerGone.reach();
             self.contact = Some(Contact::Expected);
             self.last_probe = None;
             self.publish_contact();
         }
         for (call, answer) in calls.iter().zip(reply.answers()) {
-            call.answer(id, answer);
+            call.answer(
+                id,
+                match answer {
+                    Answer::Reserved { mark } if !fences.is_sane(mark) => {
+                        Answer::Failed(format!("it has an absurd fence mark, {mark}").into())
+                    }
+                    answer => answer,
+                },
+            );
         }
         Ok(())
     }
@@ -205,6 +233,7 @@ impl<'a> Conversation<'a> {
             Some(deadline) if now >= deadline => {}
             _ => return Ok(()),
         }
+        Branch::MasterSilent.reach();
         self.is_silent = true;
         // It runs what it was sent when it thaws, so the clean-ups behind that must run too.
         self.is_script_cached = false;
@@ -241,7 +270,7 @@ impl<'a> Conversation<'a> {
         self.next_probe = None;
     }
 
-    fn send_batches(&mut self) {
+    fn send_batches(&mut self, now: Instant) {
         let standing = self.master.standing();
         let is_refusing = matches!(self.contact, None | Some(Contact::Failing(_)));
         if is_refusing && self.contact.is_some() && *standing != Standing::Starting {
@@ -254,7 +283,7 @@ impl<'a> Conversation<'a> {
             Standing::Votes(field) => field,
             _ => NO_VOTER,
         };
-        while let Some(mut calls) = self.next_batch() {
+        while let Some(mut calls) = self.next_batch(now) {
             self.serial += 1;
             let batch = Batch {
                 serial: self.serial,
@@ -271,14 +300,15 @@ impl<'a> Conversation<'a> {
                 voting: standing.votes(),
                 calls,
             };
-            self.in_flight.push_back((self.host.now(), sent));
+            self.last_batch_sent = self.host.now();
+            self.in_flight.push_back((self.last_batch_sent, sent));
         }
     }
 
-    fn next_batch(&self) -> Option<Vec<Rc<Call>>> {
+    fn next_batch(&self, now: Instant) -> Option<Vec<Rc<Call>>> {
         let mut queue = self.master.queue.borrow_mut();
-        let may_overlap =
-            queue.len() >= MAX_BATCH && self.batches_in_flight < MAX_BATCHES_IN_FLIGHT;
+        let may_overlap = self.master.in_flight.get() < MAX_CALLS_IN_FLIGHT
+            && (queue.len() >= MAX_BATCH || now >= self.last_batch_sent + LONGEST_BATCH_WAIT);
         // Only releases are queued for a silent master, and they must be written now.
         if queue.is_empty() || !(self.batches_in_flight == 0 || may_overlap || self.is_silent) {
             return None;
@@ -297,9 +327,17 @@ impl<'a> Conversation<'a> {
     }
 
     /// The timer is moved only when it has gone off or must go off sooner, not for every batch.
-    fn set_timer(&mut self, cx: &mut Context<'_>) {
+    fn set_timer(&mut self, cx: &mut Context<'_>, now: Instant) {
+        let next_batch = Some(self.last_batch_sent + LONGEST_BATCH_WAIT)
+            .filter(|due| *due > now && !self.master.queue.borrow().is_empty());
         let next_probe = self.next_probe.filter(|_| !self.is_replaced());
-        let Some(due) = self.silence_deadline().into_iter().chain(next_probe).min() else {
+        let Some(due) = self
+            .silence_deadline()
+            .into_iter()
+            .chain(next_probe)
+            .chain(next_batch)
+            .min()
+        else {
             return;
         };
         self.timer.take_if(|(set_for, _)| *set_for > due);
@@ -322,9 +360,9 @@ impl<'a> Conversation<'a> {
             .iter()
             .for_each(|call| call.answer(self.master.id, unknown.clone()));
         self.requeue(
-            calls
-                .into_iter()
-                .filter(|call| call.operation.ends_a_lock()),
+            calls.into_iter().filter(|call| {
+                call.operation.ends_a_lock() && Rule::ReleaseAgainAfterBreak.applies()
+            }),
         );
     }
 }

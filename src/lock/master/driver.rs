@@ -12,6 +12,8 @@ use crate::lock::wire::Contact;
 
 /// However many callers are in a hurry, a master is not dialled more often than this.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
+/// TCP, TLS, AUTH and SELECT take up to this many round trips, and each may take a timeout.
+const HANDSHAKE_ROUND_TRIPS: u32 = 5;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub async fn drive(master: Rc<Master>) {
@@ -26,7 +28,9 @@ pub async fn drive(master: Rc<Master>) {
         };
         let was_lost = matches!(master.contact(), Contact::Lost(_));
         let Err(error) = ended else {
-            master.set_contact(Contact::Expected);
+            if !Rc::ptr_eq(&backend, &master.backend()) {
+                master.set_contact(Contact::Expected);
+            }
             continue;
         };
         backend.failed(&error);
@@ -44,7 +48,7 @@ pub async fn drive(master: Rc<Master>) {
     }
 }
 
-/// Runs one connection, until it fails or a reload replaces its settings.
+/// Runs one connection, until it fails or should be replaced.
 async fn serve(master: &Master, backend: &Rc<Backend>, backoff: &mut Backoff) -> Result<(), Error> {
     let mut conversation = Conversation::new(master, backend, connect(master, backend).await?);
     let ended = poll_fn(|cx| conversation.poll(cx)).await;
@@ -57,7 +61,7 @@ async fn serve(master: &Master, backend: &Rc<Backend>, backoff: &mut Backoff) ->
 async fn connect(master: &Master, backend: &Rc<Backend>) -> Result<Box<dyn Link>, Error> {
     let (context, host) = (&master.context, &master.context.host);
     let mut connecting = host.connect(Rc::clone(backend), context.dialect);
-    let patience = context.rules.get().timeout;
+    let patience = context.rules.get().timeout * HANDSHAKE_ROUND_TRIPS;
     if let Some(connected) = host.within(patience, &mut connecting).await {
         return connected;
     }

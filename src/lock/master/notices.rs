@@ -51,7 +51,8 @@ async fn relay(
     let subscribe = encode::command(&["SUBSCRIBE", &channel]);
     let connected = host.within(QUIET_LIMIT, host.connect(master.backend(), context.dialect));
     let mut link = connected.await.ok_or(Error::TimedOut)??;
-    let mut is_subscribed = false;
+    let run_id = || master.contact().report().map(|it| it.run_id.clone());
+    let (mut is_subscribed, first_run_id) = (false, run_id());
     loop {
         // Unlike PING, subscribing again needs no further right in the master's ACL.
         link.output().extend_from_slice(&subscribe);
@@ -76,6 +77,9 @@ async fn relay(
         }
         if !is_answered {
             return Err(Error::TimedOut);
+        } else if run_id().is_some() && run_id() != first_run_id {
+            // The master's address leads to another server now.
+            return Err(Error::Closed);
         }
     }
 }

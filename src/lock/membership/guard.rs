@@ -5,8 +5,10 @@ use std::rc::Rc;
 
 use super::standing::Standing;
 use crate::config::RestartGuard;
-use crate::lock::quorum::MasterId;
+use crate::lock::fence::highest_sane_mark;
+use crate::lock::quorum::{MasterId, is_quorum};
 use crate::lock::rules::Rules;
+use crate::lock::simulation::Rule;
 use crate::lock::wire::{Contact, History, Report, Role};
 
 #[derive(Debug, Default)]
@@ -44,7 +46,9 @@ impl Guard {
             .map(|report| report.marker.as_str())
             .collect::<Vec<_>>()
             .join(" ");
-        if self.candidates.as_ref() != Some(&markers) {
+        if !Rule::SecondReading.applies() {
+            self.founders = markers;
+        } else if self.candidates.as_ref() != Some(&markers) {
             self.candidates = Some(markers);
             self.round += 1;
         } else if reports().all(|report| report.probe.round == self.round) {
@@ -81,6 +85,8 @@ impl Guard {
             && contacts.len() > 1
         {
             Standing::Evicts(policy.as_str().into())
+        } else if highest_sane_mark(contacts).is_some_and(|most| report.top_mark > most) {
+            Standing::AbsurdMark(report.top_mark)
         } else if !rules.is_guarded() {
             Standing::Votes("".into())
         } else if report.marker.is_empty() {
@@ -134,6 +140,28 @@ impl Guard {
     }
 }
 
-fn is_among(report: &Report, founders: &str) -> bool {
-    !report.marker.is_empty() && founders.split(' ').any(|marker| marker == report.marker)
+/// The markers of the masters that do not vote yet, between spaces.
+pub fn waiting_markers(contacts: &[Contact]) -> String {
+    let reports = contacts.iter().filter_map(Contact::report);
+    let waiting = reports.filter(|report| report.history != History::Voter);
+    let markers: Vec<_> = waiting.map(|report| report.marker.as_str()).collect();
+    markers.join(" ")
+}
+
+/// A master's wait may end only once a quorum has been asked, since the wait began, for the highest
+/// `max_ttl` in use. Gives the marker that may be admitted.
+pub fn may_admit(contact: &Contact, contacts: &[Contact]) -> String {
+    let is_asked = |waiting: &&Report| {
+        let knew = |other: &Report| is_among(waiting, &other.probe.waiting);
+        is_quorum(contacts, |other| other.report().is_some_and(knew))
+    };
+    let waiting = contact.report().filter(|it| it.history != History::Voter);
+    waiting
+        .filter(is_asked)
+        .map(|it| it.marker.clone())
+        .unwrap_or_default()
+}
+
+fn is_among(report: &Report, markers: &str) -> bool {
+    !report.marker.is_empty() && markers.split(' ').any(|marker| marker == report.marker)
 }

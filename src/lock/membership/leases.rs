@@ -3,13 +3,15 @@
 //! The workers of a process share this, since each must wait for the others' leases too.
 
 use std::cell::Cell;
+use std::collections::HashMap;
+use std::collections::hash_map::Entry::Occupied;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use crate::lock::wire::{Key, quick_hash};
 
 /// Leases beyond these are not followed one by one, and count until their expiry.
-const SLOTS: usize = 4096;
+const MAX_ENTRIES: usize = 256 * 1024;
 
 /// One for each placement of a pool that may still have leases.
 #[derive(Default, Clone)]
@@ -23,7 +25,10 @@ struct Book {
 
 #[derive(Default)]
 struct Entries {
-    slots: Vec<Option<Entry>>,
+    /// By a hash of the key.
+    by_key: HashMap<u64, Entry>,
+    /// How many more may be recorded before those that ran out are dropped.
+    until_sweep: usize,
     others_end: Option<Instant>,
     /// Workers that may still give out leases.
     writers: usize,
@@ -31,20 +36,14 @@ struct Entries {
 
 #[derive(Clone, Copy)]
 struct Entry {
-    key: u64,
     fence: u64,
     end: Instant,
 }
 
 impl Entries {
-    fn slot(&mut self, key: u64) -> &mut Option<Entry> {
-        self.slots.resize(SLOTS, None);
-        &mut self.slots[key as usize % SLOTS]
-    }
-
-    fn live_until(&self, now: Instant) -> Option<Instant> {
-        let ends = self.slots.iter().flatten().map(|entry| entry.end);
-        ends.chain(self.others_end).max().filter(|end| *end > now)
+    fn ends(&self) -> impl Iterator<Item = Instant> {
+        let ends = self.by_key.values().map(|entry| entry.end);
+        self.others_end.into_iter().chain(ends)
     }
 }
 
@@ -82,34 +81,34 @@ impl Leases {
         }
     }
 
-    pub fn record(&self, key: &Key, fence: u64, end: Instant) {
-        let key = quick_hash(key);
-        let mut entries = locked(&self.book.entries);
-        let slot = entries.slot(key);
-        match slot.replace(Entry { key, fence, end }) {
+    pub fn record(&self, key: &Key, fence: u64, end: Instant, now: Instant) {
+        let (key, entries) = (quick_hash(key), &mut *locked(&self.book.entries));
+        if entries.until_sweep == 0 {
+            entries.by_key.retain(|_, entry| entry.end > now);
+            entries.until_sweep = entries.by_key.capacity().max(1024);
+        }
+        entries.until_sweep -= 1;
+        let has_room = entries.by_key.len() < MAX_ENTRIES;
+        match entries.by_key.get_mut(&key) {
             // A later grant of the same lock shows that the earlier lease is over.
-            Some(earlier) if earlier.key == key && earlier.fence < fence => {}
-            Some(same) if same.key == key && same.fence == fence => {
-                *slot = Some(Entry {
-                    end: end.max(same.end),
-                    ..same
-                });
-            }
-            Some(other) => entries.others_end = entries.others_end.max(Some(other.end)),
-            None => {}
+            Some(earlier) if earlier.fence < fence => *earlier = Entry { fence, end },
+            Some(same) if same.fence == fence => same.end = end.max(same.end),
+            None if has_room => drop(entries.by_key.insert(key, Entry { fence, end })),
+            _ => entries.others_end = entries.others_end.max(Some(end)),
         }
     }
 
     pub fn record_release(&self, key: &Key, fence: u64) {
-        let key = quick_hash(key);
         let mut entries = locked(&self.book.entries);
-        entries
-            .slot(key)
-            .take_if(|entry| entry.key == key && entry.fence == fence);
+        if let Occupied(entry) = entries.by_key.entry(quick_hash(key))
+            && entry.get().fence == fence
+        {
+            entry.remove();
+        }
     }
 
     pub fn any_live(&self, now: Instant) -> bool {
-        locked(&self.book.entries).live_until(now).is_some()
+        locked(&self.book.entries).ends().any(|end| end > now)
     }
 
     /// Promises that this worker gives out no more leases.
@@ -127,7 +126,11 @@ impl Leases {
                 return true;
             }
             let entries = locked(&book.entries);
-            let hindrance = entries.live_until(now).map(Hindrance::LeasesUntil);
+            let hindrance = entries
+                .ends()
+                .max()
+                .filter(|end| *end > now)
+                .map(Hindrance::LeasesUntil);
             let hindrance = hindrance.or((entries.writers > 0).then_some(Hindrance::OtherWorkers));
             worst = worst.max(hindrance);
             hindrance.is_some()
@@ -161,13 +164,13 @@ mod tests {
         let (old, new) = (Leases::open(&books, "old"), Leases::open(&books, "new"));
         assert_eq!(new.hindrance(now), Some(Hindrance::OtherWorkers));
 
-        old.record(&key(0), 1, after(100));
+        old.record(&key(0), 1, after(100), now);
         old.record_release(&key(0), 2);
         assert_eq!(new.hindrance(now), Some(Hindrance::LeasesUntil(after(100))));
         old.record_release(&key(0), 1);
 
-        old.record(&key(1), 3, after(50));
-        (2..50_000).for_each(|name| old.record(&key(name), 4, after(10)));
+        old.record(&key(1), 3, after(50), now);
+        (2..300_000).for_each(|name| old.record(&key(name), 4, after(10), now));
         old.close();
         assert_eq!(new.hindrance(now), Some(Hindrance::LeasesUntil(after(50))));
         assert_eq!(new.hindrance(after(50)), None);

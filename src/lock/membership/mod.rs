@@ -8,7 +8,7 @@ mod standing;
 #[cfg(test)]
 mod tests;
 
-pub use guard::Guard;
+pub use guard::{Guard, may_admit, waiting_markers};
 pub use leases::{Hindrance, LeaseBooks, Leases};
 pub use placement::Plan;
 pub use record::{Gate, Record, record_life};

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use super::standing::Standing;
 use crate::lock::quorum::is_quorum;
 use crate::lock::rules::Rules;
+use crate::lock::simulation::Rule;
 use crate::lock::wire::{Contact, Report};
 
 /// A record is older than the last lease by up to a probe interval. This is two of them.
@@ -72,7 +73,8 @@ impl Record {
 
     /// How long a master that lost its data must wait, going by every proxy's `max_ttl`.
     pub fn longest_wait(&self, rules: &Rules, now: Instant) -> Duration {
-        let recorded = self.longest_wait.filter(|(_, until)| *until > now);
+        let recorded =
+            (self.longest_wait).filter(|(_, until)| *until > now && Rule::LongestWait.applies());
         rules
             .guard_wait()
             .max(recorded.map_or(Duration::ZERO, |(wait, _)| wait))

@@ -18,6 +18,7 @@ pub enum Standing {
     SameServerAs(Rc<str>),
     Evicts(Rc<str>),
     NoRunId,
+    AbsurdMark(u64),
     Waiting {
         until: Instant,
         /// The masters whose silence is all that keeps first use from admitting this one.
@@ -65,6 +66,7 @@ impl Standing {
             Self::SameServerAs(_) => "duplicate",
             Self::Evicts(_) => "evicts",
             Self::NoRunId => "no run_id",
+            Self::AbsurdMark(_) => "absurd mark",
             Self::Waiting { .. } => "waiting",
             Self::OtherPlacement { .. } => "other placement",
             Self::NeedsEveryGroup => "needs every group",
@@ -87,6 +89,7 @@ impl Standing {
             Self::SameServerAs(other) => format!("has the same run_id as {other}"),
             Self::Evicts(policy) => format!("can evict keys (maxmemory with {policy})"),
             Self::NoRunId => "reports no run_id, so its restarts cannot be seen".to_owned(),
+            Self::AbsurdMark(mark) => format!("has an absurd fence mark ({mark})"),
             Self::Waiting { until, first_use_needs: None } => {
                 format!("is waiting {} more (restart guard: it may have lost locks)", left(until))
             }
@@ -119,6 +122,9 @@ impl Standing {
             Self::SameServerAs(_) => "list each server once",
             Self::Evicts(_) => "set maxmemory-policy noeviction, or locks.allow_eviction: true",
             Self::NoRunId => "use a real Redis or Valkey server, or locks.restart_guard: off",
+            Self::AbsurdMark(_) => {
+                "check its clock, and then delete its key redlock-proxy:v1:state; it votes again after the restart guard's wait"
+            }
             Self::Waiting {
                 first_use_needs: None,
                 ..

@@ -27,6 +27,7 @@ fn report(marker: &str, history: History, at: Instant) -> Report {
         role: Role::Master,
         eviction: None,
         top_mark: 0,
+        time: None,
         marker: marker.to_owned(),
         history,
         waits_until: at + LIFE,

@@ -1,31 +1,14 @@
-//! Takes a lock: attempts, their clean-up, and the retries that a client does not see.
+//! Takes a lock: the retries that a client does not see.
 
-use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use super::attempt::{Attempt, Grant, Refusal};
 use super::request::LockRequest;
-use crate::lock::group::{Group, locks_moved};
-use crate::lock::master::Call;
+use crate::lock::group::Group;
 use crate::lock::names::{Decision, NoQuorum, OpenName, Turn};
-use crate::lock::quorum::tally::{self, Acquire};
-use crate::lock::rules::Lease;
-use crate::lock::wire::{Answer, Key, Operation, Ticket, Token};
-
-#[derive(Debug, Clone, Copy)]
-pub struct Grant {
-    pub token: Token,
-    pub lease: Lease,
-}
-
-/// Why a lock that the masters could vote on was not granted.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct Refusal {
-    pub was_split: bool,
-    /// When the first of the keys in the way expires.
-    pub frees_in: Option<Duration>,
-    /// Its holder sends no notice when it releases.
-    pub is_foreign: bool,
-}
+use crate::lock::quorum::tally::Acquire;
+use crate::lock::simulation::{Branch, Rule};
+use crate::lock::wire::{Key, Ticket};
 
 #[derive(Debug, Clone, Copy)]
 pub enum Acquired {
@@ -49,7 +32,10 @@ pub async fn acquire(
     let (name, timeout) = (group.names.open(key), rules.timeout_for(request.ttl));
     let _turn = match name.turn_or_answer(timeout).await {
         Turn::Taken(turn) => turn,
-        Turn::Answered(answer) => return answer.map(|()| Acquired::Refused(Refusal::default())),
+        Turn::Answered(answer) => {
+            Branch::AnsweredByHead.reach();
+            return answer.map(|()| Acquired::Refused(Refusal::default()));
+        }
     };
     let attempts = async {
         let (mut give_up, mut retries) = (None, rules.retry_count);
@@ -63,6 +49,7 @@ pub async fn acquire(
             if now >= *give_up.get_or_insert(now + timeout) {
                 return Ok(acquired);
             }
+            Branch::SplitVote.reach();
             retries -= 1;
             host.sleep(host.random_part(rules.retry_delay)).await;
         }
@@ -95,132 +82,25 @@ pub async fn contend(
     request: &LockRequest,
     ticket: Option<Ticket>,
 ) -> Result<Acquired, NoQuorum> {
-    let (host, rules) = (&group.context.host, group.context.rules.get());
-    let timeout = rules.timeout_for(request.ttl);
-    let give_up = host.now() + timeout;
-    let mut lead: Option<Duration> = None;
-    let mut may_reconnect = true;
+    let timeout = group.context.rules.get().timeout_for(request.ttl);
+    let (mut give_up, mut must_reserve, mut may_reconnect) = (None, false, true);
     loop {
         let asked = group.await_quorum(timeout).await?;
-        // A reload may have lowered `max_ttl` while this waited, and the guard covers no more.
-        let ttl = request.ttl.min(group.context.rules.get().max_ttl);
-        let mut attempt = Attempt::send(group, key, request, ttl, ticket)?;
-        let verdict = group
-            .verdict(&attempt.call, asked + timeout, tally::acquire)
-            .await;
-        let now = host.now();
+        let give_up = *give_up.get_or_insert(asked + timeout);
+        let mut attempt = Attempt::new(group, key, request, asked);
+        let verdict = match must_reserve && Rule::ReserveAfterLowFence.applies() {
+            false => attempt.acquire(ticket).await?,
+            true => Box::pin(attempt.reserve_and_confirm(ticket)).await?,
+        };
+        let has_time = || group.context.host.now() < give_up;
         match verdict {
-            Acquire::Won => return attempt.keep(ttl, asked, now).map(Acquired::Granted),
+            Acquire::Won => return attempt.keep().map(Acquired::Granted),
             Acquire::Busy | Acquire::Split => {
                 return Ok(Acquired::Refused(attempt.refusal(verdict)));
             }
-            Acquire::LowFence if now < give_up || lead.is_none() => {
-                // A busy mark moves on while the next attempt travels. Starting at half the round
-                // trip keeps rival proxies from driving fences ahead of the time.
-                let margin = lead
-                    .map_or((now - asked) / 2, |lead| lead * 2)
-                    .min(rules.timeout);
-                let above = attempt
-                    .highest_mark()
-                    .saturating_add(margin.as_micros() as u64);
-                group.context.pool.fences.learn(above);
-                lead = Some(margin);
-            }
-            Acquire::NoQuorum if now < give_up && std::mem::take(&mut may_reconnect) => {}
-            Acquire::LowFence | Acquire::NoQuorum => {
-                return Err(group.no_quorum(&attempt.call.answers()));
-            }
-        }
-    }
-}
-
-/// Cleans up when it is dropped, unless it was kept: after a loss, or when its client has gone.
-struct Attempt<'a> {
-    group: &'a Group,
-    key: &'a Key,
-    token: Token,
-    call: Rc<Call>,
-    is_kept: bool,
-}
-
-impl<'a> Attempt<'a> {
-    fn send(
-        group: &'a Group,
-        key: &'a Key,
-        request: &LockRequest,
-        ttl: Duration,
-        ticket: Option<Ticket>,
-    ) -> Result<Self, NoQuorum> {
-        let (host, fences) = (&group.context.host, &group.context.pool.fences);
-        let fence = fences.propose(host.wall_us()).ok_or_else(|| {
-            NoQuorum(
-                "no fence below 2^53 is left: some proxy's clock is centuries ahead".to_owned(),
-            )
-        })?;
-        // A token is never used twice, or a late clean-up would delete a later attempt's key.
-        let token = Token::new(fence, request.keepalive.is_some(), host.random_bytes());
-        let call = group.ask(Operation::acquire(key, token, &request.owner, ttl, ticket));
-        Ok(Self {
-            group,
-            key,
-            token,
-            call,
-            is_kept: false,
-        })
-    }
-
-    fn keep(&mut self, ttl: Duration, asked: Instant, now: Instant) -> Result<Grant, NoQuorum> {
-        let context = &self.group.context;
-        if context.retired.is_raised() {
-            return Err(locks_moved());
-        }
-        let lease = context.rules.get().lease(ttl, asked, now).ok_or_else(|| {
-            let elapsed = (now - asked).as_millis();
-            NoQuorum(format!(
-                "the masters took {elapsed} ms to vote, which left no validity; use a longer ttl"
-            ))
-        })?;
-        context
-            .leases
-            .record(self.key, self.token.fence(), asked + ttl);
-        self.is_kept = true;
-        Ok(Grant {
-            token: self.token,
-            lease,
-        })
-    }
-
-    fn refusal(&self, verdict: Acquire) -> Refusal {
-        let mut refusal = Refusal {
-            was_split: verdict == Acquire::Split,
-            ..Refusal::default()
-        };
-        for answer in self.call.answers().iter() {
-            if let Answer::Held {
-                ttl, is_foreign, ..
-            } = answer
-            {
-                refusal.frees_in = refusal.frees_in.into_iter().chain(*ttl).min();
-                refusal.is_foreign |= is_foreign;
-            }
-        }
-        refusal
-    }
-
-    fn highest_mark(&self) -> u64 {
-        let mark = |answer: &Answer| match answer {
-            Answer::LowFence { mark } => *mark,
-            _ => 0,
-        };
-        self.call.answers().iter().map(mark).max().unwrap_or(0)
-    }
-}
-
-impl Drop for Attempt<'_> {
-    fn drop(&mut self) {
-        if !self.is_kept {
-            let release = Operation::release(self.key, self.token, self.token.fence());
-            self.group.undo(Rc::clone(&self.call), release);
+            Acquire::LowFence if !must_reserve || has_time() => must_reserve = true,
+            Acquire::NoQuorum if has_time() && std::mem::take(&mut may_reconnect) => {}
+            Acquire::LowFence | Acquire::NoQuorum => return Err(attempt.no_quorum()),
         }
     }
 }

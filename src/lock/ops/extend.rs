@@ -1,13 +1,19 @@
-//! Lengthens a lease.
+//! Lengthens a lease, or clears away what is left of one that has ended.
 
 use std::rc::Rc;
+use std::time::Instant;
 
-use super::heal::Healing;
-use crate::lock::group::{Group, locks_moved};
+use super::heal::heal;
+use crate::lock::group::Group;
+use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::tally::{self, Extend};
 use crate::lock::rules::Lease;
-use crate::lock::wire::{Ending, Extension, Key, Operation, Token};
+use crate::lock::simulation::{Branch, Rule};
+use crate::lock::wire::{Answer, Ending, Extension, Key, Operation, Token};
+
+/// With a timeout between them, these ride out a short loss of masters.
+const TRIES_TO_END: u32 = 16;
 
 pub struct Extended {
     /// `None` when the lock is not held with this token.
@@ -17,39 +23,76 @@ pub struct Extended {
 }
 
 pub async fn extend(group: &Rc<Group>, key: &Key, token: Token, extension: Extension) -> Extended {
-    let rules = group.context.rules.get();
-    let asked = match group.await_quorum(rules.timeout).await {
-        Ok(asked) => asked,
-        Err(no_quorum) => {
-            return Extended {
-                lease: Err(no_quorum),
-                ending: None,
-            };
-        }
-    };
-    let call = group.ask(Operation::extend(key, token, extension, rules.max_ttl));
-    let healing = Healing::begin(group, key, token, &call);
-    let verdict = group
-        .verdict(&call, asked + rules.timeout, tally::extend)
-        .await;
-    let ending = Ending::among(&call.answers());
-    let lease = match verdict {
-        Extend::Won(_) if group.context.retired.is_raised() => Err(locks_moved()),
-        Extend::Won(ttl) => {
-            // A key that outlives `max_ttl` is not covered by the restart guard.
-            let ttl = ttl.min(rules.max_ttl);
-            let lease = rules.lease(ttl, asked, group.context.host.now());
-            if let Some(lease) = lease {
-                group.context.leases.record(key, token.fence(), asked + ttl);
-                group
-                    .context
-                    .host
-                    .spawn(Box::pin(healing.run(lease, asked + ttl)));
+    let (context, mut ending) = (&group.context, None);
+    let extending = async {
+        let asked = group.await_quorum(context.rules.get().timeout).await?;
+        let rules = context.rules.get();
+        let deadline = asked + rules.timeout;
+        let call = group.ask(Operation::extend(key, token, extension, rules.max_ttl));
+        let verdict = group.verdict(&call, deadline, tally::extend).await;
+        ending = Ending::among(&call.answers());
+        let (group, key) = (Rc::clone(group), key.clone());
+        match verdict {
+            Extend::Won(ttl) => {
+                let now = group.decide_in_time(asked, rules.timeout)?;
+                // A key that outlives `max_ttl` is not covered by the restart guard.
+                let ttl = ttl.min(rules.max_ttl);
+                let lease = rules.lease(ttl, asked, now);
+                if lease.is_some() {
+                    context.leases.record(&key, token.fence(), asked + ttl, now);
+                    context
+                        .host
+                        .spawn(Box::pin(heal(group, key, token, call, deadline)));
+                }
+                Ok(lease)
             }
-            Ok(lease)
+            Extend::NotHeld => {
+                call.abandon();
+                if ending.is_none() && Rule::EndRefusedLease.applies() {
+                    context
+                        .host
+                        .spawn(Box::pin(end_lease(group, key, token, call, deadline)));
+                }
+                Ok(None)
+            }
+            Extend::NoQuorum => {
+                call.abandon();
+                Err(group.no_quorum(&call.answers()))
+            }
         }
-        Extend::NotHeld => Ok(None),
-        Extend::NoQuorum => Err(group.no_quorum(&call.answers())),
     };
+    let lease = extending.await;
     Extended { lease, ending }
+}
+
+/// A refused extension may have lengthened a minority of keys, which would block those masters.
+/// But its denials came at different moments, and a heal may have kept the lease alive between them.
+/// So the keys go only once enough masters have sworn, all at once, never to have the hold again.
+async fn end_lease(group: Rc<Group>, key: Key, token: Token, refused: Rc<Call>, deadline: Instant) {
+    let (context, timeout) = (&group.context, group.context.rules.get().timeout);
+    group.verdict(&refused, deadline, tally::complete).await;
+    for _ in 0..TRIES_TO_END {
+        let was_extended = refused
+            .answers()
+            .iter()
+            .any(|it| it.extended_to().is_some());
+        if !was_extended && !refused.answers().iter().any(Answer::is_unknown) {
+            return;
+        }
+        let asked = context.host.now();
+        if was_extended || context.has_reached(token.fence()) {
+            let call = group.ask(Operation::rule_out(&key, token, timeout * 3));
+            if !Rule::RuleOutBeforeEnding.applies()
+                || group
+                    .verdict(&call, asked + timeout, tally::ruled_out)
+                    .await
+                    && group.decide_in_time(asked, timeout).is_ok()
+            {
+                Branch::RefusedLeaseEnded.reach();
+                group.ask(Operation::release(&key, token, token.fence()));
+                return;
+            }
+        }
+        context.host.timer(asked + timeout).await;
+    }
 }

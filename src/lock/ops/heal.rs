@@ -1,4 +1,7 @@
 //! Puts an extended lock back on the masters that lack it, so that restarts do not wear it away.
+//!
+//! The master is reserved first. A quorum then vouches that the lock is still held, and only that
+//! very reservation is confirmed. So nobody can have had the master in between.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -8,124 +11,106 @@ use crate::lock::master::Call;
 use crate::lock::names::OpenName;
 use crate::lock::quorum::tally::{self, Extend, complete};
 use crate::lock::quorum::{MasterId, by_master};
-use crate::lock::rules::Lease;
-use crate::lock::wire::{Answer, Ending, Extension, Key, Operation, Token};
+use crate::lock::simulation::{Branch, Rule};
+use crate::lock::wire::{Answer, Key, Operation, Place, Purpose, Revision, Token, quick_hash};
 
-/// Each of a rival's failed attempts moves the mark, and so spoils a try.
+/// A rival's failed attempt may be in the way for a moment.
 const TRIES: usize = 8;
 
-pub struct Healing {
+/// Follows the answers to an extension that has won.
+pub async fn heal(
     group: Rc<Group>,
-    name: OpenName,
+    key: Key,
     token: Token,
     extension: Rc<Call>,
-}
-
-impl Healing {
-    /// Call it as the extension is sent, so that any release from then on calls it off.
-    pub fn begin(group: &Rc<Group>, key: &Key, token: Token, extension: &Rc<Call>) -> Self {
-        let name = group.names.open(key);
-        name.heals.borrow_mut().push(token);
-        Self {
-            group: Rc::clone(group),
-            name,
-            token,
-            extension: Rc::clone(extension),
-        }
-    }
-
-    /// For an extension that gave `lease`, with keys that last until `expiry`.
-    pub async fn run(self, lease: Lease, expiry: Instant) {
-        let deadline = lease.from + self.group.context.rules.get().timeout;
-        let (mut tended, extension) = (Vec::new(), &self.extension);
-        loop {
-            let untended = |answers: &[Answer]| {
-                let lacking = by_master(answers).find_map(|(master, answer)| match answer {
-                    Answer::Lacks { mark } if !tended.contains(&master) => Some((master, *mark)),
-                    _ => None,
-                });
-                lacking.map(Some).or(complete(answers).map(|()| None))
-            };
-            let Some((master, mark)) = self.group.verdict(extension, deadline, untended).await
-            else {
-                return;
-            };
-            tended.push(master);
-            self.heal(master, mark, lease, expiry).await;
-        }
-    }
-
-    async fn heal(&self, master: MasterId, mut mark: u64, lease: Lease, expiry: Instant) {
-        let (group, (key, token)) = (&self.group, (&self.name.key, &self.token));
-        let mut pass = None;
-        for _ in 0..TRIES {
-            let now = self.group.context.host.now();
-            // A mark that was read after the lease may be that of another holder.
-            let Some(owner) = self.owner().filter(|_| now < lease.end()) else {
-                return;
-            };
-            let ttl = (expiry - now).max(Duration::from_millis(1));
-            let call = group.ask_one(master, Operation::heal(key, *token, &owner, ttl, mark));
-            self.group
-                .verdict(&call, now + group.context.rules.get().timeout, complete)
-                .await;
-            match call.answer_of(master) {
-                Answer::Lacks { .. } => {}
-                Answer::Done => return group.context.metrics.locks.heals.increment(),
-                _ => return,
-            }
-            // This worker's own rivals can wait for a moment.
-            if pass.is_none() && self.name.waiters.get() == 0 {
-                pass = group
-                    .context
-                    .host
-                    .until(lease.end(), self.name.turn.lock())
-                    .await;
-            }
-            match self.mark_while_held(master).await {
-                Some(moved) => mark = moved,
-                None => return,
-            }
-        }
-    }
-
-    /// Reads a master's mark anew. A holder may have moved it, so a quorum must confirm the lock.
-    async fn mark_while_held(&self, master: MasterId) -> Option<u64> {
-        let (rules, (key, token)) = (
-            self.group.context.rules.get(),
-            (&self.name.key, &self.token),
-        );
-        let nothing = Extension::By(Duration::ZERO);
-        let call = self
-            .group
-            .ask(Operation::extend(key, *token, nothing, rules.max_ttl));
-        let mark = |answers: &[Answer]| match (tally::extend(answers)?, &answers[master.0]) {
-            (Extend::Won(_), Answer::Pending) => None,
-            (Extend::Won(_), Answer::Lacks { mark }) => Some(Some(*mark)),
-            _ => Some(None),
+    deadline: Instant,
+) {
+    let mut tended = Vec::new();
+    loop {
+        let untended = |answers: &[Answer]| {
+            let is_due =
+                |(id, answer): &(_, &Answer)| **answer == Answer::Lacks && !tended.contains(id);
+            let lacking = by_master(answers).find(is_due).map(|(id, _)| Some(id));
+            lacking.or(complete(answers).map(|()| None))
         };
-        self.group
-            .verdict(&call, self.group.context.host.now() + rules.timeout, mark)
-            .await
-    }
-
-    /// `None` once the lock is known to have ended.
-    fn owner(&self) -> Option<Rc<[u8]>> {
-        let answers = self.extension.answers();
-        let is_held =
-            self.name.heals.borrow().contains(&self.token) && Ending::among(&answers).is_none();
-        answers
-            .iter()
-            .filter(|_| is_held)
-            .find_map(|answer| match answer {
-                Answer::Extended { owner, .. } => Some(Rc::clone(owner)),
-                _ => None,
-            })
+        let Some(master) = group.verdict(&extension, deadline, untended).await else {
+            return;
+        };
+        tended.push(master);
+        let name = group.names.open(&key);
+        // Two heals at once would only be in each other's way.
+        if name.is_being_healed.replace(true) {
+            return;
+        }
+        Box::pin(heal_one(&group, &name, token, master)).await;
+        name.is_being_healed.set(false);
     }
 }
 
-impl Drop for Healing {
-    fn drop(&mut self) {
-        self.name.heals.borrow_mut().retain(|it| *it != self.token);
+async fn heal_one(group: &Group, name: &OpenName, token: Token, master: MasterId) {
+    let (context, key) = (&group.context, &name.key);
+    let revision = Revision::new(context.host.random_bytes());
+    if !reserve(group, name, token, revision, master).await {
+        return;
     }
+    let Some((owner, ttl)) = vouch(group, key, token).await else {
+        Branch::HealWithdrawn.reach();
+        group.ask_one(master, Operation::withdraw(key, revision));
+        return;
+    };
+    let confirm = Operation::confirm(key, token, &owner, ttl, revision, Purpose::Heal);
+    if group.answer_of_one(master, confirm).await == Answer::Done {
+        Branch::Healed.reach();
+        context.metrics.locks.heals.increment();
+    }
+}
+
+async fn reserve(
+    group: &Group,
+    name: &OpenName,
+    token: Token,
+    revision: Revision,
+    master: MasterId,
+) -> bool {
+    let (context, rules) = (&group.context, group.context.rules.get());
+    let life = rules.reservation_life(rules.timeout);
+    let mut turn = None;
+    for _ in 0..TRIES {
+        let reserve = Operation::reserve(&name.key, token, revision, life, Place::Any);
+        match group.answer_of_one(master, reserve).await {
+            Answer::Reserved { .. } => return true,
+            Answer::Held { holder, .. } if holder != quick_hash(&token.value_head()[..]) => {}
+            answer if answer.is_unknown() => {
+                group.ask_one(master, Operation::withdraw(&name.key, revision));
+                return false;
+            }
+            _ => return false,
+        }
+        Branch::HealBlocked.reach();
+        // This worker's own rivals can wait for a moment.
+        if turn.is_none() && name.waiters.get() == 0 {
+            turn = context.host.within(rules.timeout, name.turn.lock()).await;
+        }
+    }
+    false
+}
+
+/// The hold's owner and the time that it has left, if a quorum still has it.
+async fn vouch(group: &Group, key: &Key, token: Token) -> Option<(Rc<[u8]>, Duration)> {
+    let (host, rules) = (&group.context.host, group.context.rules.get());
+    if !Rule::CheckBeforeConfirm.applies() {
+        return Some((Rc::default(), rules.timeout));
+    }
+    let (asked, call) = (host.now(), group.ask(Operation::vouch(key, token)));
+    let Extend::Won(ttl) = group
+        .verdict(&call, asked + rules.timeout, tally::extend)
+        .await
+    else {
+        return None;
+    };
+    let left = ttl.min(rules.max_ttl).checked_sub(host.now() - asked)?;
+    call.answers().iter().find_map(|answer| match answer {
+        Answer::Vouched { owner, .. } if left.as_millis() > 0 => Some((Rc::clone(owner), left)),
+        _ => None,
+    })
 }

@@ -1,5 +1,6 @@
 //! LOCKINFO and LOCKBREAK: who holds a lock, going by all of its masters.
 
+use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -39,21 +40,18 @@ pub async fn inspect(group: &Group, key: &Key) -> Result<Option<Holding>, NoQuor
 pub async fn break_lock(group: &Group, key: &Key) -> Result<bool, NoQuorum> {
     let call = look(group, key).await?;
     let was_held = holding(&call.answers()).is_some();
-    let mut holders = Vec::new();
-    for (_, seen) in sightings(&call.answers()) {
-        let token = seen
-            .holder
-            .as_ref()
-            .map(|value| Token::from_value(value).map(|(token, _)| token));
-        holders.extend(token.filter(|token| !holders.contains(token)));
-    }
-    let breaks = holders.into_iter().map(async |token| match token {
-        Some(token) => release(group, key, token, Ending::Broken).await,
-        None => {
-            group.names.wake(key);
-            await_release(group, &group.ask(Operation::delete_foreign(key))).await
-        }
-    });
+    let holders: BTreeSet<Vec<u8>> = sightings(&call.answers())
+        .filter_map(|(_, seen)| seen.holder.clone())
+        .collect();
+    let breaks = holders
+        .iter()
+        .map(async |holder| match Token::from_value(holder) {
+            Some((token, _)) => release(group, key, token, Ending::Broken).await,
+            None => {
+                group.names.wake(key);
+                await_release(group, &group.ask(Operation::delete_foreign(key, holder))).await
+            }
+        });
     join_all(breaks)
         .await
         .into_iter()

@@ -3,7 +3,8 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::acquire::{Acquired, Grant, acquire};
+use super::acquire::{Acquired, acquire};
+use super::attempt::Grant;
 use super::caller::CallerState;
 use super::release::send_release;
 use super::renew::keep_alive;
@@ -35,7 +36,7 @@ impl Drop for UndeliveredGrant {
         if let Some((group, key)) = &self.lock {
             let token = self.grant.token;
             group.context.leases.record_release(key, token.fence());
-            send_release(group, key, token, Ending::Released);
+            send_release(group, key, token, Ending::Released, true);
         }
     }
 }

@@ -1,6 +1,7 @@
 //! Carries out a request, from its checks to a typed outcome. Nothing here knows of RESP.
 
 mod acquire;
+mod attempt;
 mod caller;
 mod extend;
 mod heal;
@@ -22,11 +23,11 @@ use super::wire::Ending;
 use crate::metrics::Outcomes;
 use crate::resp::encode::quoted;
 
-pub use acquire::Grant;
+pub use attempt::Grant;
 pub use caller::{Caller, CallerState};
 pub use inspect::Holding;
 pub use lock::UndeliveredGrant;
-pub use release::stop_prolonging;
+pub use release::stop_renewal;
 pub use request::{Action, LockRequest, MAX_NAME_BYTES, Request, ScanRequest};
 
 pub enum Outcome {

@@ -8,54 +8,72 @@ use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::Quorum;
 use crate::lock::quorum::tally::{self, Release};
-use crate::lock::wire::{Ending, Key, Operation, Token};
+use crate::lock::simulation::{Branch, Rule};
+use crate::lock::wire::{Answer, Ending, Key, Operation, Token};
 
 /// Tells whether the lock was held with this token.
+///
+/// The token is input, so nothing that lasts is written for it until a master has shown it to be
+/// genuine. What had to be held back for that follows the verdict.
 pub async fn release(
     group: &Group,
     key: &Key,
     token: Token,
     ending: Ending,
 ) -> Result<bool, NoQuorum> {
-    let was_held = await_release(group, &send_release(group, key, token, ending)).await?;
-    if was_held && ending == Ending::Released {
+    let may_raise_marks = group.context.has_reached(token.fence());
+    let call = send_release(group, key, token, ending, may_raise_marks);
+    let was_held = await_release(group, &call).await;
+    let is_genuine = call.answers().iter().any(Answer::is_done);
+    let was_healed = (call.answers().iter()).any(|answer| matches!(answer, Answer::Healed { .. }));
+    // A tombstone stops the heals of proxies that reserve nothing. With one or two masters nothing
+    // is ever healed.
+    if is_genuine && needs_tombstone(token, ending) && !Quorum::of(&group.masters).is_every_master()
+    {
+        let life = group.context.rules.get().max_ttl;
+        group.ask(Operation::write_tombstone(key, token, ending, life));
+    }
+    if was_healed && Rule::ReleaseAgainIfHealed.applies() {
+        Branch::ReleasedWhileHealed.reach();
+        group.ask(Operation::release(key, token, token.fence()));
+    } else if is_genuine && !may_raise_marks && Rule::ReleaseAgainIfAhead.applies() {
+        Branch::ReleasedAheadOfClock.reach();
+        group.ask(Operation::release(key, token, token.fence()));
+    }
+    if was_held == Ok(true) && ending == Ending::Released {
         group.context.leases.record_release(key, token.fence());
     }
-    Ok(was_held)
+    was_held
 }
 
-pub fn send_release(group: &Group, key: &Key, token: Token, ending: Ending) -> Rc<Call> {
+pub fn send_release(
+    group: &Group,
+    key: &Key,
+    token: Token,
+    ending: Ending,
+    may_raise_marks: bool,
+) -> Rc<Call> {
     // Woken first, a local waiter queues its acquire in time to travel with this release.
     group.names.wake(key);
-    stop_prolonging(group, key, token, ending);
-    // Tokens are input: a made-up one must not push the marks into the future.
-    let highest = group
-        .context
-        .pool
-        .fences
-        .highest()
-        .max(group.context.host.wall_us());
-    let fence = Some(token.fence()).filter(|fence| *fence <= highest);
-    group.ask(Operation::release(key, token, fence.unwrap_or(0)))
+    stop_renewal(group, key, token, ending);
+    let fence = if may_raise_marks { token.fence() } else { 0 };
+    group.ask(Operation::release(key, token, fence))
 }
 
-/// Sees to it that no proxy renews or heals this lease any more.
-pub fn stop_prolonging(group: &Group, key: &Key, token: Token, ending: Ending) {
-    group.names.with(key, |name| {
-        let is_over = |renewed: &Token| *renewed == token && ending == Ending::Released;
-        name.renewals
-            .borrow_mut()
-            .retain(|(renewed, _)| !is_over(renewed));
-        name.heals.borrow_mut().retain(|healed| *healed != token);
-    });
-    if token.is_keepalive() || ending == Ending::Broken {
-        group.ask(Operation::write_tombstone(
-            key,
-            token,
-            ending,
-            tombstone_life(group),
-        ));
+/// Tells the lease's renewal how it has ended, whichever proxy runs that.
+pub fn stop_renewal(group: &Group, key: &Key, token: Token, ending: Ending) {
+    if !needs_tombstone(token, ending) {
+        return;
     }
+    if ending == Ending::Released {
+        group.names.with(key, |name| name.stop_renewal(token));
+    }
+    group.ask(Operation::write_tombstone(
+        key,
+        token,
+        ending,
+        Duration::ZERO,
+    ));
 }
 
 pub async fn await_release(group: &Group, call: &Call) -> Result<bool, NoQuorum> {
@@ -67,12 +85,6 @@ pub async fn await_release(group: &Group, call: &Call) -> Result<bool, NoQuorum>
     }
 }
 
-/// A tombstone keeps healing from putting a lock back. Where a quorum is every master nothing is
-/// ever healed, and it only has to tell the lock's renewal how it ended.
-fn tombstone_life(group: &Group) -> Duration {
-    if Quorum::of(&group.masters).is_every_master() {
-        Duration::ZERO
-    } else {
-        group.context.rules.get().max_ttl
-    }
+fn needs_tombstone(token: Token, ending: Ending) -> bool {
+    token.is_keepalive() || ending == Ending::Broken
 }

@@ -3,12 +3,13 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::acquire::Grant;
+use super::attempt::Grant;
 use super::caller::CallerState;
 use super::extend::{Extended, extend};
 use crate::lock::group::Group;
 use crate::lock::names::{Name, OpenName};
 use crate::lock::rules::Lease;
+use crate::lock::simulation::Branch;
 use crate::lock::wire::{Ending, Extension, Key, Token};
 use crate::resp::encode;
 
@@ -61,13 +62,13 @@ impl Renewal {
             ended = self.renew_until_over(lease) => ended,
         };
         if let Err(cause) = ended {
+            Branch::RenewalLost.reach();
             context.metrics.locks.renewals_lost.increment();
             let key = encode::quoted(self.name.key.bytes());
             tracing::warn!("KEEPALIVE lock {key} is lost, so its connection is closed: {cause}");
             caller.report_loss();
         }
-        let mut renewals = self.name.renewals.borrow_mut();
-        renewals.retain(|(token, _)| *token != self.token);
+        self.name.stop_renewal(self.token);
     }
 
     /// `Ok` when the lock was released, or the limit was reached.
@@ -104,7 +105,7 @@ impl Renewal {
                 extend(&self.group, &self.name.key, self.token, extension).await;
             match (ending, lease) {
                 (Some(Ending::Released), _) => return Ok(None),
-                (Some(Ending::Broken), _) => return Err("it was broken by LOCKBREAK"),
+                (Some(_), _) => return Err("it was broken by LOCKBREAK"),
                 (None, Ok(Some(lease))) => return Ok(Some(lease)),
                 (None, Ok(None)) => return Err("the masters no longer have it"),
                 (None, Err(no_quorum)) => *trouble = no_quorum.0,

@@ -10,7 +10,7 @@ use super::request::{MAX_NAME_BYTES, ScanRequest};
 use crate::lock::group::Group;
 use crate::lock::master_set::MasterSet;
 use crate::lock::names::NoQuorum;
-use crate::lock::quorum::{MasterId, tally};
+use crate::lock::quorum::MasterId;
 use crate::lock::wire::{Answer, Operation, Page};
 
 /// Bounds the work of one call, on masters that hold many other keys.
@@ -108,10 +108,8 @@ async fn read_page(
     list: Operation,
 ) -> Result<Option<Rc<Page>>, NoQuorum> {
     let timeout = group.context.rules.get().timeout;
-    let asked = group.await_quorum(timeout).await?;
-    let call = group.ask_one(master, list);
-    group.verdict(&call, asked + timeout, tally::complete).await;
-    let answer = call.answer_of(master);
+    group.await_quorum(timeout).await?;
+    let answer = group.answer_of_one(master, list).await;
     match answer {
         Answer::Page(page) => Ok(Some(page)),
         // Having passed over a voter, the scan could not promise to list every lock.

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use futures::FutureExt;
 
-use super::acquire::{Acquired, Refusal, as_head, contend};
+use super::acquire::{Acquired, as_head, contend};
+use super::attempt::Refusal;
 use super::request::LockRequest;
 use crate::lock::group::Group;
 use crate::lock::names::{NoQuorum, OpenName};
@@ -66,7 +67,7 @@ fn pause_after(refusal: &Refusal) -> Duration {
 struct Waiter<'a> {
     group: &'a Group,
     name: OpenName,
-    /// By the fence clock, which keeps proxies with skewed clocks roughly in step.
+    /// By the masters' time, so that proxies with skewed clocks agree on who came first.
     arrival_us: u64,
     came_first: bool,
 }
@@ -75,10 +76,10 @@ impl<'a> Waiter<'a> {
     fn join(group: &'a Group, key: &Key) -> Self {
         let (context, name) = (&group.context, group.names.open(key));
         name.waiters.update(|count| count + 1);
-        let arrival_us = context.pool.fences.propose(context.host.wall_us());
+        let time_us = context.time_us(context.host.now());
         Self {
             group,
-            arrival_us: arrival_us.unwrap_or_default(),
+            arrival_us: time_us.max(context.pool.fences.highest()),
             came_first: name.waiters.get() == 1,
             name,
         }

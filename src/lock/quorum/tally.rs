@@ -37,7 +37,7 @@ pub fn acquire(answers: &[Answer]) -> Option<Acquire> {
     }
     // Trying again is quicker than waiting for a master that may be frozen.
     if is_quorum(answers, |answer| {
-        matches!(answer, Answer::Done | Answer::LowFence { .. })
+        answer.is_done() || *answer == Answer::LowFence
     }) {
         return Some(Acquire::LowFence);
     }
@@ -101,6 +101,14 @@ pub fn extend(answers: &[Answer]) -> Option<Extend> {
         is_extended(answer) || !answer.is_vote() && !answer.is_pending()
     });
     (!may_win && !may_be_ruled_out).then_some(Extend::NoQuorum)
+}
+
+/// Whether so many masters are sure to go on lacking a hold that it can never have a quorum again.
+pub fn ruled_out(answers: &[Answer]) -> Option<bool> {
+    match is_quorum(answers, |answer| !answer.is_done()) {
+        true => complete(answers).map(|()| false),
+        false => Some(true),
+    }
 }
 
 /// For operations that want to hear from everyone.

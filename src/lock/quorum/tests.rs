@@ -29,7 +29,6 @@ fn held(holder: u64) -> Answer {
 fn extended(ms: u64) -> Answer {
     Answer::Extended {
         ttl: Duration::from_millis(ms),
-        owner: [].into(),
     }
 }
 
@@ -80,10 +79,10 @@ proptest! {
         3 => Just(Answer::Done),
         2 => (0..2_u64).prop_map(held),
         1 => Just(Answer::Queued),
-        1 => Just(Answer::LowFence { mark: 9 }),
+        1 => Just(Answer::LowFence),
     ])) {
         let (verdict, then, all) = play(&arrivals, acquire);
-        let is_low = |answer: &Answer| matches!(answer, Answer::LowFence { .. });
+        let is_low = |answer: &Answer| matches!(answer, Answer::LowFence);
         prop_assert_eq!(verdict == Acquire::Won, is_majority(&then, done));
         prop_assert_eq!(verdict == Acquire::NoQuorum, !is_majority(&all, Answer::is_vote));
         match verdict {
@@ -125,13 +124,13 @@ proptest! {
     fn an_extension_promises_no_more_than_a_majority_of_keys_have(arrivals in arrivals(prop_oneof![
         4 => (1..6_u64).prop_map(extended),
         1 => Just(Answer::NotHeld),
-        1 => Just(Answer::Lacks { mark: 0 }),
+        1 => Just(Answer::Lacks),
     ])) {
         let (verdict, then, all) = play(&arrivals, extend);
         let lasts = |answers: &[Answer], least: Duration| {
             is_majority(answers, |answer| matches!(answer, Answer::Extended { ttl, .. } if *ttl >= least))
         };
-        let denies = |answer: &Answer| matches!(answer, Answer::NotHeld | Answer::Lacks { .. });
+        let denies = |answer: &Answer| matches!(answer, Answer::NotHeld | Answer::Lacks);
         match verdict {
             Extend::Won(ttl) => {
                 prop_assert!(lasts(&then, ttl) && !lasts(&then, ttl + Duration::from_millis(1)));
@@ -150,7 +149,7 @@ fn a_frozen_master_delays_no_verdict() {
     let verdict = |four: [Answer; 4]| acquire(&[&four[..], std::slice::from_ref(&frozen)].concat());
     assert_eq!(verdict([1, 1, 1, 1].map(held)), Some(Acquire::Busy));
     assert_eq!(verdict([1, 1, 2, 2].map(held)), Some(Acquire::Split));
-    let low = Answer::LowFence { mark: 9 };
+    let low = Answer::LowFence;
     assert_eq!(
         verdict([Answer::Done, Answer::Done, low, held(1)]),
         Some(Acquire::LowFence)

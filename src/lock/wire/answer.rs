@@ -27,16 +27,23 @@ pub enum Answer {
     },
     /// Free, but someone is ahead in line.
     Queued,
-    LowFence {
+    LowFence,
+    /// With the mark that a fence must be above.
+    Reserved {
         mark: u64,
     },
     Extended {
         ttl: Duration,
+    },
+    Vouched {
+        ttl: Duration,
         owner: Rc<[u8]>,
     },
     /// It does not have the key with this token, and could be healed.
-    Lacks {
-        mark: u64,
+    Lacks,
+    /// To a release: a heal may have put a copy on a master that this release has already passed.
+    Healed {
+        was_held: bool,
     },
     /// It found the token's tombstone.
     Ended(Ending),
@@ -48,9 +55,12 @@ pub enum Answer {
 pub enum Ending {
     Released,
     Broken,
+    /// An extension was refused, and its proxy is ending what is left of the lease.
+    Lapsed,
 }
 
 impl Ending {
+    /// What a client did to end the lease.
     pub fn among(answers: &[Answer]) -> Option<Self> {
         let is_found = |ending: &Self| answers.contains(&Answer::Ended(*ending));
         [Self::Broken, Self::Released].into_iter().find(is_found)
@@ -85,7 +95,14 @@ impl Answer {
     }
 
     pub fn is_done(&self) -> bool {
-        matches!(self, Self::Done)
+        matches!(
+            self,
+            Self::Done | Self::Reserved { .. } | Self::Healed { was_held: true }
+        )
+    }
+
+    pub fn is_unknown(&self) -> bool {
+        matches!(self, Self::Pending | Self::Unknown(_))
     }
 
     pub fn holder(&self) -> Option<u64> {
@@ -97,13 +114,13 @@ impl Answer {
 
     pub fn extended_to(&self) -> Option<Duration> {
         match self {
-            Self::Extended { ttl, .. } => Some(*ttl),
+            Self::Extended { ttl } | Self::Vouched { ttl, .. } => Some(*ttl),
             _ => None,
         }
     }
 
     pub fn may_have_granted(&self) -> bool {
-        matches!(self, Self::Pending | Self::Unknown(_) | Self::Done)
+        self.is_done() || self.is_unknown()
     }
 
     /// A word alone, or a list of a word, a number and more.
@@ -113,6 +130,8 @@ impl Answer {
             BulkString(word) if word == b"not held" => return Some(Self::NotHeld),
             BulkString(word) if word == b"no vote" => return Some(Self::NoVote),
             BulkString(word) if word == b"queued" => return Some(Self::Queued),
+            BulkString(word) if word == b"low" => return Some(Self::LowFence),
+            BulkString(word) if word == b"lacks" => return Some(Self::Lacks),
             Array(parts) => parts,
             _ => return None,
         };
@@ -121,24 +140,24 @@ impl Answer {
         };
         let ttl = u64::try_from(*number).ok().map(Duration::from_millis);
         Some(match (&word[..], rest) {
-            (b"low", [BulkString(mark)]) => Self::LowFence {
-                mark: mark_in(mark)?,
+            (b"reserved", [BulkString(mark)]) => Self::Reserved {
+                mark: mark_in(mark),
             },
-            (b"lacks", [BulkString(mark)]) => Self::Lacks {
-                mark: mark_in(mark)?,
+            (b"healed", []) => Self::Healed {
+                was_held: *number == 1,
             },
             (b"held", [BulkString(head)]) => Self::Held {
                 holder: quick_hash(head),
                 ttl,
-                is_foreign: Token::from_value(head).is_none(),
+                is_foreign: !Token::starts_a_hold(head),
             },
-            (b"extended", [BulkString(value)]) => Self::Extended {
+            (b"extended", []) => Self::Extended { ttl: ttl? },
+            (b"vouched", [BulkString(owner)]) => Self::Vouched {
                 ttl: ttl?,
-                owner: Token::from_value(value)
-                    .map_or(&[][..], |(_, owner)| owner)
-                    .into(),
+                owner: owner[..].into(),
             },
             (b"ended", [BulkString(how)]) if how == b"released" => Self::Ended(Ending::Released),
+            (b"ended", [BulkString(how)]) if how == b"lapsed" => Self::Ended(Ending::Lapsed),
             (b"ended", [_]) => Self::Ended(Ending::Broken),
             (b"failed", [BulkString(text)]) => Self::Failed(String::from_utf8_lossy(text).into()),
             (b"seen", [BulkString(holder), Integer(waiters)]) => Self::Seen(Rc::new(Sighting {
@@ -163,6 +182,8 @@ impl Answer {
     }
 }
 
-pub fn mark_in(text: &[u8]) -> Option<u64> {
-    str::from_utf8(text).ok()?.parse().ok()
+/// What is not a number counts as the highest, so that no master is trusted with it.
+pub fn mark_in(text: &[u8]) -> u64 {
+    let number = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
+    number.unwrap_or(u64::MAX)
 }

@@ -5,7 +5,7 @@
 -- A run, in MessagePack:
 --   the field that shows that this master votes ('' with no guard), and the worker's id;
 --   how many releases and plain acquires it has;
---   the releases' keys, and then each one's token, bucket and fence;
+--   the releases' keys, and then each one's token with '|', bucket and fence;
 --   each acquire's key, bucket, value, fence and ttl, by rising fence;
 --   each other operation's key, bucket, name in operations.lua, count of arguments and arguments.
 -- Reply: the serial number alone if every operation was done. Otherwise a list: the serial number,
@@ -19,6 +19,7 @@ local call, find = redis.call, string.find
 
 local STATE = 'redlock-proxy:v1:state'
 local ANY_LINE = 'redlock-proxy:v1:lines'
+local ANY_HEAL = 'redlock-proxy:v1:healed'
 local NO_MARK = '0000000000000000'
 
 -- The worker whose live ticket is first in line, if any. With `wake` it is told, unless it is the
@@ -39,6 +40,13 @@ local function first_in_line(key, worker, wake)
   end
 end
 
+-- A master that lost its marks has one lowest mark for all buckets.
+local function mark_of(bucket)
+  local marks = call('HMGET', STATE, bucket, 'lowest')
+  local mark, lowest = marks[1] or NO_MARK, marks[2] or NO_MARK
+  return mark > lowest and mark or lowest
+end
+
 -- An answer of nil means "done".
 local function acquire(key, value, fence, ttl, mark, is_queued)
   local set = not is_queued and (not mark or mark < fence)
@@ -50,7 +58,7 @@ local function acquire(key, value, fence, ttl, mark, is_queued)
   if left ~= -2 then
     return { 'held', left, string.sub(call('MGET', key)[1] or '', 1, 41) }
   end
-  return is_queued and 'queued' or { 'low', 0, mark }
+  return is_queued and 'queued' or 'low'
 end
 
 local reply, index, top, operations = nil, 0, nil, nil
@@ -65,26 +73,36 @@ for run = 2, #ARGV do
   local input = { cmsgpack.unpack(ARGV[run]) }
   local voter, worker, releases, acquires = input[1], input[2], input[3], input[4]
   local at = 5 + releases
-  local values = releases > 0 and call('MGET', ANY_LINE, unpack(input, 5, at - 1))
+  local values = releases > 0 and call('MGET', ANY_LINE, ANY_HEAL, unpack(input, 5, at - 1))
   local state = #input >= at + 3 * releases and call('HMGET', STATE, voter, 'top', 'lines')
   local doomed, marks, count, highest = {}, { 'top', NO_MARK, nil, nil }, 2, NO_MARK
 
   for release = 1, releases do
-    local key, value = input[4 + release], values[1 + release]
-    if value and find(value, input[at], 1, true) == 1 then
+    local key, value, head = input[4 + release], values[2 + release], input[at]
+    local is_held, answer = value and find(value, head, 1, true) == 1, nil
+    -- A reservation has the random part of its token, but perhaps not the fence.
+    if is_held or value and string.sub(value, 17, 41) == string.sub(head, 17, 40) .. '?' then
       doomed[#doomed + 1] = key
       if values[1] then
         first_in_line(key, worker, true)
       end
-    else
+    end
+    if not is_held then
       -- This may have overtaken its acquire, which must then be refused.
       local bucket, fence = input[at + 1], string.format('%016.0f', input[at + 2])
-      if fence > (call('HGET', STATE, bucket) or NO_MARK) then
+      if fence > mark_of(bucket) then
         marks[count + 1], marks[count + 2], count = bucket, fence, count + 2
         highest = highest > fence and highest or fence
       end
       state = state or call('HMGET', STATE, voter, 'top')
-      tell((voter == '' or state[1]) and 'not held' or 'no vote')
+      answer = (voter == '' or state[1]) and 'not held' or 'no vote'
+    end
+    if values[2] and answer ~= 'no vote'
+      and call('EXISTS', ANY_HEAL .. ':' .. head .. key) == 1 then
+      answer = { 'healed', is_held and 1 or 0 }
+    end
+    if answer then
+      tell(answer)
     end
     at, index = at + 3, index + 1
   end
@@ -105,7 +123,7 @@ for run = 2, #ARGV do
     local answer = 'no vote'
     if votes then
       is_above_top = is_above_top or top < fence
-      local mark = not is_above_top and call('HGET', STATE, bucket)
+      local mark = not is_above_top and mark_of(bucket)
       local is_queued = any_line and first_in_line(key)
       answer = acquire(key, input[at + 2], fence, input[at + 4], mark, is_queued)
     end
@@ -120,7 +138,7 @@ for run = 2, #ARGV do
 
   while at <= #input do
     operations = operations
-      or load_operations(STATE, ANY_LINE, NO_MARK, worker, acquire, first_in_line)
+      or load_operations(STATE, ANY_LINE, ANY_HEAL, worker, acquire, first_in_line, mark_of)
     local key, bucket, name, last = input[at], input[at + 1], input[at + 2], at + 3 + input[at + 3]
     local answer, mark = 'no vote', nil
     if votes or name == 'write_tombstone' then

@@ -114,7 +114,7 @@ impl BatchReply {
         match &parts[..] {
             [Value::BulkString(echo), Value::BulkString(top), rest @ ..] if echo == serial => {
                 Ok(Self {
-                    top_mark: mark_in(top).ok_or(Malformed)?,
+                    top_mark: mark_in(top),
                     exceptions: rest
                         .chunks(2)
                         .map(exception)

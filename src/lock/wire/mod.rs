@@ -10,7 +10,7 @@ use std::time::Duration;
 
 pub use answer::{Answer, Ending, Page, Sighting};
 pub use batch::{Batch, BatchReply};
-pub use operation::{Extension, Operation, Ticket};
+pub use operation::{Extension, Operation, Place, Purpose, Revision, Ticket};
 pub use probe::{Contact, History, Mode, Probe, Report, Role};
 pub use token::{Key, Token, quick_hash};
 

@@ -20,6 +20,37 @@ pub struct Ticket {
     pub lease: Duration,
 }
 
+/// Tells one unconfirmed hold from any other, even with the same token.
+#[derive(Debug, Clone, Copy)]
+pub struct Revision([u8; 24]);
+
+impl Revision {
+    pub fn new(random: [u8; 12]) -> Self {
+        let mut text = [0; 24];
+        // The lengths match, so this cannot fail.
+        let _ = hex::encode_to_slice(random, &mut text);
+        Self(text)
+    }
+}
+
+/// How a reservation stands to the line.
+#[derive(Debug, Clone, Copy)]
+pub enum Place {
+    None,
+    Ticket,
+    /// It is for the holder, and passes the line.
+    Any,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Purpose {
+    NewHold,
+    Heal,
+}
+
+/// No proxy waits longer than this for a release's answers: it is the highest `locks.timeout`.
+const HEAL_NOTE_LIFE: Duration = Duration::from_secs(60);
+
 /// In the order in which a run lists them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
@@ -34,6 +65,8 @@ pub enum Class {
 pub struct Operation {
     pub class: Class,
     pub bucket: u32,
+    /// What "done" means from an extension, which spares most of them an answer of their own.
+    pub extends_to: Option<Duration>,
     packed: Packer,
     /// A release's key is listed apart from the rest of it, and ends here.
     split: usize,
@@ -70,15 +103,16 @@ impl Operation {
         let mut release = Self::on_key(Class::Release, key);
         release.split = release.packed.0.len();
         let (packed, bucket) = (&mut release.packed, release.bucket.into());
-        packed.text(token.text()).number(bucket).number(fence);
+        packed.text(token.value_head()).number(bucket).number(fence);
         release
     }
 
-    /// A tombstone that `lasts` no time lasts a little longer than the key does.
+    /// One that `lasts` no time is written only beside its hold, and lasts a little longer.
     pub fn write_tombstone(key: &Key, token: Token, ending: Ending, lasts: Duration) -> Self {
         let how: &[u8] = match ending {
             Ending::Released => b"released",
             Ending::Broken => b"broken",
+            Ending::Lapsed => b"lapsed",
         };
         let args = [Arg::Token(token), Arg::Text(how), Arg::Millis(lasts)];
         Self {
@@ -87,8 +121,8 @@ impl Operation {
         }
     }
 
-    pub fn delete_foreign(key: &Key) -> Self {
-        Self::named("delete_foreign", key, &[])
+    pub fn delete_foreign(key: &Key, digest: &[u8]) -> Self {
+        Self::named("delete_foreign", key, &[Arg::Text(digest)])
     }
 
     pub fn extend(key: &Key, token: Token, extension: Extension, max_ttl: Duration) -> Self {
@@ -96,18 +130,79 @@ impl Operation {
             Extension::By(time) => (time, Duration::ZERO),
             Extension::To(time) => (Duration::ZERO, time),
         };
-        let [more, at_least, at_most] = [more, at_least, max_ttl].map(Arg::Millis);
-        Self::named("extend", key, &[Arg::Token(token), more, at_least, at_most])
+        let args = [
+            Arg::Token(token),
+            Arg::Millis(more),
+            Arg::Millis(at_least),
+            Arg::Millis(max_ttl),
+        ];
+        Self {
+            extends_to: Some(at_least),
+            ..Self::named("extend", key, &args)
+        }
     }
 
-    pub fn heal(key: &Key, token: Token, owner: &[u8], ttl: Duration, mark: u64) -> Self {
+    pub fn reserve(
+        key: &Key,
+        token: Token,
+        revision: Revision,
+        life: Duration,
+        place: Place,
+    ) -> Self {
+        let place: &[u8] = match place {
+            Place::None => b"none",
+            Place::Ticket => b"ticket",
+            Place::Any => b"any",
+        };
+        let args = [
+            Arg::Token(token),
+            Arg::Text(&revision.0),
+            Arg::Millis(life),
+            Arg::Text(place),
+        ];
+        Self::named("reserve", key, &args)
+    }
+
+    pub fn confirm(
+        key: &Key,
+        token: Token,
+        owner: &[u8],
+        ttl: Duration,
+        revision: Revision,
+        purpose: Purpose,
+    ) -> Self {
         let args = [
             Arg::Hold(token, owner),
             Arg::Fence(token.fence()),
             Arg::Millis(ttl),
-            Arg::Fence(mark),
+            Arg::Text(&revision.0),
+            Arg::Text(match purpose {
+                Purpose::NewHold => b"new",
+                Purpose::Heal => b"heal",
+            }),
         ];
-        Self::named("heal", key, &args)
+        Self::named("confirm", key, &args)
+    }
+
+    pub fn withdraw(key: &Key, revision: Revision) -> Self {
+        Self::named("withdraw", key, &[Arg::Text(&revision.0)])
+    }
+
+    pub fn vouch(key: &Key, token: Token) -> Self {
+        Self::named(
+            "vouch",
+            key,
+            &[Arg::Token(token), Arg::Millis(HEAL_NOTE_LIFE)],
+        )
+    }
+
+    pub fn rule_out(key: &Key, token: Token, life: Duration) -> Self {
+        let args = [
+            Arg::Token(token),
+            Arg::Fence(token.fence()),
+            Arg::Millis(life),
+        ];
+        Self::named("rule_out", key, &args)
     }
 
     pub fn leave_line(key: &Key) -> Self {
@@ -140,6 +235,7 @@ impl Operation {
         Self {
             class,
             bucket: key.bucket(),
+            extends_to: None,
             packed,
             split: 0,
         }

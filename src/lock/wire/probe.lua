@@ -7,6 +7,7 @@
 local mode, new_marker, history, founders = ARGV[1], ARGV[2], ARGV[3], ARGV[4]
 local own_wait, known_wait, record_life = ARGV[5], tonumber(ARGV[6]), tonumber(ARGV[7])
 local prefix, placement, claim, master_name = ARGV[8], ARGV[9], ARGV[10] == '1', ARGV[11]
+local may_admit = ARGV[12]
 
 local STATE = 'redlock-proxy:v1:state'
 local WAITS = 'redlock-proxy:v1:waits'
@@ -40,14 +41,15 @@ if is_cluster then
   return reply
 end
 
-local stored = redis.call('HMGET', STATE, 'top', SEAT)
+local stored = redis.call('HMGET', STATE, 'top', SEAT, 'lowest')
+local clock = (mode == 'plain' and redis.pcall or redis.call)('TIME')
 report('top', stored[1])
+report('time', clock[1] and clock[1] * 1000000 + clock[2])
 if mode == 'plain' then
   return reply
 end
 
 local may_write = mode == 'keep' and not is_replica
-local clock = redis.call('TIME')
 local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
 
 local function write(...)
@@ -67,8 +69,6 @@ for index = 1, #waits, 2 do
     longest, longest_left = tonumber(waits[index]), waits[index + 1] - now
   end
 end
-report('longest_wait', longest)
-report('longest_wait_left', longest_left)
 
 local life = server('run_id') .. ':' .. replication('master_replid')
 local stored_life, marker, since, wait, stored_history, known_founders =
@@ -86,15 +86,26 @@ if history ~= 'voter' then
   since = math.min(since, now)
   if string.find(founders, marker, 1, true) then
     history, known_founders = 'voter', founders
-  elseif now >= since + wait then
+  elseif now >= since + wait and (may_admit == marker or mode == 'look') then
     history = 'voter'
+  elseif wait > longest and since + wait > now then
+    -- This may be the last trace of a proxy with a higher max_ttl.
+    longest, longest_left = wait, since + wait - now
   end
   local seat = string.format('%s %s %.0f %.0f %s ', life, marker, since, wait, history)
   write('HSET', STATE, SEAT, seat .. known_founders)
 end
 if history == 'voter' then
+  -- Its marks from before the wait are lost, but no fence was as high as the time of its end.
+  local lowest = string.format('%016.0f', (since + wait) * 1000)
+  if known_founders == '' and lowest > (stored[3] or '') then
+    local top = lowest > (stored[1] or '') and lowest or stored[1]
+    write('HSET', STATE, 'lowest', lowest, 'top', top)
+  end
   write('HSET', STATE, 'voter:' .. marker, '1')
 end
+report('longest_wait', longest)
+report('longest_wait_left', longest_left)
 report('marker', not is_replica and marker)
 report('history', history)
 report('wait_left', history == 'voter' and 0 or since + wait - now)

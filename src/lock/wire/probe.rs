@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::answer::mark_in;
 use super::millis;
 use crate::resp::{self, Value, encode};
 
@@ -30,6 +31,10 @@ pub struct Probe {
     pub founders: String,
     /// Tells probes that were sent after some moment from those sent before it.
     pub round: u64,
+    /// The markers of the masters that were waiting when this was made, between spaces.
+    pub waiting: String,
+    /// The marker that may become a voter, once its wait is over.
+    pub may_admit: String,
     pub own_wait: Duration,
     pub longest_wait: Duration,
     pub record_life: Duration,
@@ -66,6 +71,7 @@ impl Probe {
             &self.placement,
             claims,
             master_name,
+            &self.may_admit,
         ])
     }
 }
@@ -127,6 +133,8 @@ pub struct Report {
     /// The policy by which it can evict keys.
     pub eviction: Option<String>,
     pub top_mark: u64,
+    /// Its clock in Unix microseconds, and a moment by which it had read that.
+    pub time: Option<(u64, Instant)>,
     /// Empty on a server that cannot be given one.
     pub marker: String,
     pub history: History,
@@ -153,7 +161,8 @@ impl Report {
                 _ => Role::Replica,
             },
             eviction: optional("eviction"),
-            top_mark: fields.number("top"),
+            top_mark: optional("top").map_or(0, |top| mark_in(top.as_bytes())),
+            time: (fields.text("time").parse().ok()).map(|time| (time, received)),
             marker: fields.text("marker"),
             history: match fields.text("history").as_str() {
                 "" | "new" => History::New,

@@ -10,6 +10,8 @@ pub const RESERVED_PREFIX: &[u8] = b"redlock-proxy:";
 pub const BUCKETS: u32 = 4096;
 const TOKEN_BYTES: usize = 40;
 const OWNER_SEPARATOR: u8 = b'|';
+/// In place of that, in a hold that blocks rivals but cannot be extended.
+const UNCONFIRMED: u8 = b'?';
 const KEEPALIVE_FLAG: u8 = 1;
 
 /// `<prefix><name>`.
@@ -64,6 +66,14 @@ impl Token {
     pub fn from_value(value: &[u8]) -> Option<(Self, &[u8])> {
         let (token, rest) = value.split_at_checked(TOKEN_BYTES)?;
         Some((Self::parse(token)?, rest.strip_prefix(&[OWNER_SEPARATOR])?))
+    }
+
+    /// Whether a value that starts so is a proxy's, confirmed or not.
+    pub fn starts_a_hold(value: &[u8]) -> bool {
+        matches!(
+            value.split_at_checked(TOKEN_BYTES),
+            Some((token, [OWNER_SEPARATOR | UNCONFIRMED, ..])) if Self::parse(token).is_some()
+        )
     }
 
     /// A lock key's value is this, followed by the owner.
