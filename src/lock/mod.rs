@@ -38,7 +38,7 @@ mod system;
 mod wire;
 
 pub use commands::{Command, Reply, Verb};
-pub use ops::{Caller, UndeliveredGrant as Unseen};
+pub use ops::{Caller, UndeliveredGrant};
 pub use service::Locks;
 pub use survey::{GroupSurvey, Vote, survey};
 pub use system::fence_clock;

@@ -26,7 +26,7 @@ pub struct UndeliveredGrant {
 }
 
 impl UndeliveredGrant {
-    pub fn seen(mut self) {
+    pub fn delivered(mut self) {
         self.lock = None;
     }
 }

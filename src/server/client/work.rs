@@ -37,7 +37,7 @@ pub struct Work {
     /// The commands that were started before the connection took them, with their replies so far.
     started_early: FxHashMap<u64, Option<Bytes>>,
     /// Grants whose replies are still behind others. If the client goes first, they are released.
-    unseen_grants: Vec<(u64, lock::Unseen)>,
+    undelivered_grants: Vec<(u64, lock::UndeliveredGrant)>,
     /// Grants less UNLOCKs. A lease that runs out, or that another connection ends, stays counted.
     locks_held: usize,
     /// Whether a queued request may have become free to start.
@@ -55,7 +55,7 @@ impl Work {
             given_up: None,
             running_locks: RunningLocks::new(),
             started_early: FxHashMap::default(),
-            unseen_grants: Vec::new(),
+            undelivered_grants: Vec::new(),
             locks_held: 0,
             has_progressed: false,
         }
@@ -212,9 +212,9 @@ impl Work {
     pub fn note_released_grants(&mut self) {
         let replies = &self.replies;
         let released = self
-            .unseen_grants
+            .undelivered_grants
             .extract_if(.., |(number, _)| replies.has_released(*number));
-        released.for_each(|(_, grant)| grant.seen());
+        released.for_each(|(_, grant)| grant.delivered());
     }
 
     pub fn poll_locks(&mut self, cx: &mut Context<'_>) {
@@ -225,7 +225,7 @@ impl Work {
                 None => self.replies.fill(number, reply.frame),
             }
             self.locks_held += usize::from(reply.grant.is_some());
-            self.unseen_grants
+            self.undelivered_grants
                 .extend(reply.grant.map(|grant| (number, grant)));
             self.has_progressed = true;
         }

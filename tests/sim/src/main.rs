@@ -27,7 +27,7 @@ struct Flags {
     /// Print all of a failure's transcript, and not only its end
     #[arg(long, requires = "replay")]
     all: bool,
-    /// Take this rule out of the protocol
+    /// Take this rule out of the protocol, and stop at the first seed that shows the harm
     #[arg(long, value_name = "RULE", value_parser = PossibleValuesParser::new(MUTATIONS.iter().map(|it| it.name)))]
     without: Option<String>,
 }
@@ -75,7 +75,7 @@ fn run_many(flags: &Flags, mutation: Option<&Mutation>) -> bool {
         }
         bar.set_message(state);
         bar.inc(1);
-        true
+        mutation.is_none_or(|it| findings.seed_that_catches(it).is_none())
     });
     bar.finish_and_clear();
     println!(

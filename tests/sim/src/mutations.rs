@@ -10,6 +10,8 @@ pub struct Mutation {
     pub change: Change,
     /// Any of these counts as catching it.
     pub breaks: &'static [Broken],
+    /// Where the test starts its search. It is a seed that an earlier search found, to save time.
+    pub first_seed: u64,
 }
 
 #[derive(Clone, Copy)]
@@ -19,49 +21,61 @@ pub enum Change {
     Lua(&'static str, &'static str),
 }
 
-const fn without(name: &'static str, change: Change, breaks: &'static [Broken]) -> Mutation {
+const fn without(
+    name: &'static str,
+    change: Change,
+    breaks: &'static [Broken],
+    first_seed: u64,
+) -> Mutation {
     Mutation {
         name,
         change,
         breaks,
+        first_seed,
     }
 }
 
 const OVERLAP: &[Broken] = &[TwoHolders, ExtendSpansGrant];
 
-/// In the order of the table in `docs/safety.md`.
+/// In the order of the table in `docs/lock-internals.md`.
 pub const MUTATIONS: &[Mutation] = &[
     without(
         "own-token",
         Lua("value and find(value, head, 1, true) == 1", "value"),
         OVERLAP,
+        0,
     ),
-    without("clean-up", Rust(Rule::CleanUp), &[AttemptLeft]),
+    without("clean-up", Rust(Rule::CleanUp), &[AttemptLeft], 0),
     without(
         "release-resent",
         Rust(Rule::ReleaseAgainAfterBreak),
         &[AttemptLeft, ReleasedLockLeft],
+        0,
     ),
     without(
         "release-raises-mark",
         Lua("if fence > mark_of(bucket) then", "if false then"),
         &[AttemptLeft, ReleasedLockLeft],
+        0,
     ),
     without(
         "release-again-if-ahead",
         Rust(Rule::ReleaseAgainIfAhead),
         &[ReleasedLockLeft],
+        0,
     ),
-    without("vote-deadline", Rust(Rule::VoteDeadline), &[LateVote]),
+    without("vote-deadline", Rust(Rule::VoteDeadline), &[LateVote], 0),
     without(
         "mark",
         Lua("(not mark or mark < fence)", "true"),
         &[FallingFence, ExtendSpansGrant],
+        0,
     ),
     without(
         "reservation",
         Rust(Rule::ReserveAfterLowFence),
         &[NoProgress],
+        0,
     ),
     without(
         "kept-mark",
@@ -72,17 +86,20 @@ pub const MUTATIONS: &[Mutation] = &[
             AttemptLeft,
             ReleasedLockLeft,
         ],
+        0,
     ),
-    without("masters-time", Rust(Rule::MastersTime), &[FenceAhead]),
+    without("masters-time", Rust(Rule::MastersTime), &[FenceAhead], 0),
     without(
         "lowest-mark",
         Lua("if known_founders == '' and", "if false and"),
         &[FallingFence],
+        0,
     ),
     without(
         "vouching",
         Rust(Rule::CheckBeforeConfirm),
         &[ExtendSpansGrant],
+        0,
     ),
     without(
         "own-reservation",
@@ -91,22 +108,26 @@ pub const MUTATIONS: &[Mutation] = &[
             "if reserved ~= '' and string.sub(reserved, 41, 65) ~= '?' .. revision then",
         ),
         &[ExtendSpansGrant, ReleasedLockLeft],
+        0,
     ),
     without(
         "release-again-if-healed",
         Rust(Rule::ReleaseAgainIfHealed),
         &[ReleasedLockLeft],
+        0,
     ),
     without(
         "end-refused-lease",
         Rust(Rule::EndRefusedLease),
         &[RefusedExtendLeft],
+        0,
     ),
-    without("rule-out", Rust(Rule::RuleOutBeforeEnding), OVERLAP),
+    without("rule-out", Rust(Rule::RuleOutBeforeEnding), OVERLAP, 0),
     without(
         "guard-wait",
         Lua("now >= since + wait and", "true and"),
         OVERLAP,
+        0,
     ),
     without(
         "marker-in-scripts",
@@ -115,6 +136,7 @@ pub const MUTATIONS: &[Mutation] = &[
             "local votes = state and voter ~= '-'",
         ),
         OVERLAP,
+        0,
     ),
     without(
         "no-extension-while-waiting",
@@ -123,7 +145,8 @@ pub const MUTATIONS: &[Mutation] = &[
             "if votes or name == 'extend' or name ==",
         ),
         OVERLAP,
+        0,
     ),
-    without("second-reading", Rust(Rule::SecondReading), OVERLAP),
-    without("longest-wait", Rust(Rule::LongestWait), OVERLAP),
+    without("second-reading", Rust(Rule::SecondReading), OVERLAP, 0),
+    without("longest-wait", Rust(Rule::LongestWait), OVERLAP, 0),
 ];

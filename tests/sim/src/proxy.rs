@@ -160,7 +160,7 @@ impl Connection {
                 && answer.send(resp::decode(&reply.frame).unwrap()).is_ok()
                 && let Some(grant) = reply.grant
             {
-                grant.seen();
+                grant.delivered();
             }
         }));
         answered.map(Result::ok)

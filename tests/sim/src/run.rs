@@ -114,6 +114,8 @@ async fn direct(fleet: Rc<Fleet>, is_over: Rc<Cell<bool>>) {
     let clients = scenario.clients.iter().cloned();
     join_all(clients.map(|plan| User::work(Rc::clone(&fleet), plan))).await;
     world.executor.sleep_until(scenario.length + 1).await;
-    calm::check(&fleet).await;
+    if scenario.has_calm {
+        calm::check(&fleet).await;
+    }
     is_over.set(true);
 }

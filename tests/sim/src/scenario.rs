@@ -22,6 +22,8 @@ pub struct Scenario {
     pub faults: Vec<(Micros, Fault)>,
     /// The clients work, and faults happen, for this long.
     pub length: Micros,
+    /// Whether the checks of litter and progress follow.
+    pub has_calm: bool,
     /// What timeouts, ttls and delays are all near to.
     pub scale: Micros,
     /// The chance that a message is late by up to about `scale`.
@@ -170,6 +172,7 @@ impl Scenario {
             clients: Vec::new(),
             faults: Vec::new(),
             length: scale * dice.between(5..=14),
+            has_calm: true,
             scale,
             late_chance: dice.pick(&[0.0, 0.01, 0.04, 0.1, 0.2, 0.3]),
             slow_chance: dice.pick(&[0.0, 0.0, 0.15, 0.3, 0.5]),

@@ -23,6 +23,16 @@ pub struct Findings {
     pub branches: BTreeMap<Branch, u64>,
 }
 
+impl Findings {
+    pub fn seed_that_catches(&self, mutation: &Mutation) -> Option<u64> {
+        let failures = mutation
+            .breaks
+            .iter()
+            .filter_map(|broken| self.failures.get(broken));
+        failures.flatten().min().copied()
+    }
+}
+
 /// `goes_on` is shown the findings after each seed.
 pub fn search(
     seeds: Range<u64>,

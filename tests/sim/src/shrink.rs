@@ -62,6 +62,7 @@ fn simpler(scenario: &Scenario) -> Vec<Scenario> {
     for index in 0..scenario.faults.len() {
         with(&|it| _ = it.faults.remove(index));
     }
+    with(&|it| it.has_calm = false);
     with(&|it| it.late_chance = 0.0);
     with(&|it| it.slow_chance = 0.0);
     with(&|it| it.break_chance = 0.0);
