@@ -10,6 +10,9 @@ use crate::rig::{PROXIES, Rig};
 /// JavaScript and Lua hold whole numbers exactly below this.
 const FENCE_LIMIT: i64 = 1 << 53;
 
+/// A lock's name is this and its number.
+pub const NAME_START: &str = "lock-";
+
 pub fn counter_key(lock: usize) -> String {
     format!("counter-{lock}")
 }
@@ -21,7 +24,8 @@ pub struct Caller {
     pub turns: Vec<Turn>,
     clock: Clock,
     addresses: Vec<String>,
-    connections: [Option<Client>; PROXIES],
+    /// Two to each proxy, which most often fall to different workers.
+    connections: [[Option<Client>; 2]; PROXIES],
     grant: Option<Grant>,
 }
 
@@ -44,6 +48,7 @@ impl Caller {
         self.turns.push(Turn {
             client: self.id,
             lock,
+            token: None,
             calls: Vec::with_capacity(2),
         });
         matches!(self.call(proxy, command), Reply::Granted { .. })
@@ -66,6 +71,9 @@ impl Caller {
             }
         };
         let turn = self.turns.last_mut().expect("a turn");
+        if turn.calls.is_empty() {
+            turn.token = self.grant.as_ref().map(|grant| grant.token.as_str().into());
+        }
         turn.calls.push(Call {
             proxy,
             sent,
@@ -88,11 +96,16 @@ impl Caller {
     }
 
     pub fn disconnect(&mut self, proxy: usize) {
-        self.connections[proxy] = None;
+        self.connections[proxy] = [None, None];
+    }
+
+    /// The next calls to this proxy go over the other connection. Both stay open.
+    pub fn change_connection(&mut self, proxy: usize) {
+        self.connections[proxy].reverse();
     }
 
     fn exchange(&mut self, proxy: usize, text: &str) -> io::Result<Value> {
-        match &mut self.connections[proxy] {
+        match &mut self.connections[proxy][0] {
             Some(client) => client,
             none => none.insert(Client::try_connect(&self.addresses[proxy])?),
         }
@@ -101,7 +114,7 @@ impl Caller {
 
     fn text_of(&self, command: Command) -> String {
         let lock = self.turns.last().expect("a turn").lock;
-        let name = format!("lock-{lock}");
+        let name = format!("{NAME_START}{lock}");
         let grant = || self.grant.as_ref().expect("a grant");
         let guarded = |data: String| match self.fenced {
             true => format!("FENCED {name} {} {data}", grant().fence),

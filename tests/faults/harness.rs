@@ -20,7 +20,7 @@ use crate::workload::{MAX_TTL, Worker, millis};
 const RECOVERY_LIMIT: Millis = 30_000;
 /// Enough that the time to take every lock is the proxies' and not the harness's.
 const SWEEPERS: usize = 32;
-const VIOLATIONS_SHOWN: usize = 5;
+pub const VIOLATIONS_SHOWN: usize = 5;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -45,7 +45,7 @@ impl Plan {
 }
 
 /// The steps that were taken, with their times.
-type FaultLog = Vec<(Micros, Step)>;
+pub type FaultLog = Vec<(Micros, Step)>;
 
 pub fn run(plan: &Plan) {
     println!("{plan:?}");
@@ -174,7 +174,7 @@ fn show_progress(bar: &ProgressBar, plan: &Plan, tally: &Tally) {
     bar.set_message(format!("{} grants, {} faults", tally.grants, tally.faults));
 }
 
-fn print_violation(violation: &Violation, log: &FaultLog) {
+pub fn print_violation(violation: &Violation, log: &FaultLog) {
     println!("{:?} on lock {}", violation.kind, violation.lock);
     violation.turns.iter().for_each(|turn| print!("{turn}"));
     let calls = || violation.turns.iter().flat_map(|turn| &turn.calls);

@@ -33,6 +33,8 @@ impl Clock {
 pub struct Turn {
     pub client: usize,
     pub lock: usize,
+    /// Of the grant, if there was one.
+    pub token: Option<Box<str>>,
     pub calls: Vec<Call>,
 }
 

@@ -4,6 +4,7 @@ mod caller;
 mod checker;
 mod harness;
 mod history;
+mod litter;
 mod proofs;
 mod rig;
 mod schedule;
@@ -48,6 +49,14 @@ fn two_groups_keep_them_under_the_strict_guard() {
         guard: Guard::Strict,
         ..SHORT
     });
+}
+
+#[test]
+fn nothing_is_left_of_finished_and_refused_locks() {
+    litter::run(
+        setting("FAULTS_SEED", SHORT.seed),
+        setting("FAULTS_LITTER", 2),
+    );
 }
 
 fn setting<T: FromStr>(name: &str, default: T) -> T {

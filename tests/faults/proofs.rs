@@ -3,7 +3,7 @@
 use testbed::wait_until;
 
 use crate::caller::Caller;
-use crate::checker::{Kind, check_safety};
+use crate::checker::{Kind, check_litter, check_safety};
 use crate::history::{Command, Millis, Reply};
 use crate::rig::{Guard, Rig};
 use crate::schedule::{Fault, Harm};
@@ -41,6 +41,30 @@ fn with_fences_the_same_pause_loses_nothing() {
     let (late_write, verdict) = pause_a_holder(true);
     assert_eq!(late_write, Reply::Stale);
     assert_eq!(verdict, []);
+}
+
+#[test]
+fn a_release_that_never_reaches_a_master_is_seen_as_litter() {
+    let mut rig = Rig::start(1, Guard::Auto, LONG_TTL);
+    let mut holder = Caller::new(0, &rig);
+    take(&mut holder, LONG_TTL);
+    wait_until("a key on every master", || {
+        holder.call(0, Command::Extend { by: 1, reset: true });
+        rig.lock_keys().len() == 5
+    });
+    assert!(check_litter(&holder.turns, &rig.lock_keys()).is_empty());
+    rig.begin(Fault {
+        harm: Harm::Cut,
+        master: 4,
+        proxy: 0,
+    });
+    wait_until("a release", || {
+        holder.call(0, Command::Unlock) == Reply::Released
+    });
+    wait_until("the other keys to go", || rig.lock_keys().len() == 1);
+
+    let litter = check_litter(&holder.turns, &rig.lock_keys());
+    assert!(matches!(&litter[..], [only] if only.kind == Kind::KeyAfterUnlock));
 }
 
 /// A holder reads the counter, and writes it only after the next holder has.

@@ -1,12 +1,14 @@
 //! The servers, the proxies and the links between them, and how each fault is done to them.
 
 use std::collections::HashMap;
+use std::env;
 use std::str::FromStr;
 use std::thread::sleep;
 
-use testbed::{Direction, Proxy, Redis, Relay, Snapshot, lock_groups, locks, proxy, servers};
+use testbed::{Direction, Proxy, Redis, Relay, Snapshot, lock_groups, locks, servers};
 
-use crate::caller::counter_key;
+use crate::caller::{NAME_START, counter_key};
+use crate::checker::Key;
 use crate::history::{Clock, Millis};
 use crate::schedule::{Fault, Harm};
 use crate::workload::millis;
@@ -57,17 +59,28 @@ pub struct Rig {
 
 impl Rig {
     pub fn start(groups: usize, guard: Guard, max_ttl: Millis) -> Self {
+        // One worker and several are both covered.
+        Self::with_threads([1, 2], groups, guard, max_ttl)
+    }
+
+    pub fn with_threads(
+        threads: [usize; PROXIES],
+        groups: usize,
+        guard: Guard,
+        max_ttl: Millis,
+    ) -> Self {
+        let built = env!("CARGO_BIN_EXE_redlock-proxy");
+        let program = env::var("FAULTS_PROXY").unwrap_or_else(|_| built.to_owned());
         let masters = Redis::start_many(groups * GROUP_SIZE);
         let shards = Redis::start_many(SHARDS);
         let links: Vec<_> = (0..PROXIES).map(|_| Relay::to_each(&masters)).collect();
-        // The proxies differ in their number of workers, to cover both one and several.
         let start_proxy = |(links, threads): (&Vec<Relay>, usize)| {
             let body = servers(&shards) + &lock_settings(links, guard, max_ttl);
             let flags = ["--threads", &threads.to_string()];
-            proxy!().pool(body).args(flags).start()
+            Proxy::builder(&program).pool(body).args(flags).start()
         };
         Self {
-            proxies: links.iter().zip(1..).map(start_proxy).collect(),
+            proxies: links.iter().zip(threads).map(start_proxy).collect(),
             clock: Clock::start(),
             snapshots: HashMap::new(),
             links,
@@ -133,6 +146,23 @@ impl Rig {
             value.map_or(0, |value| value.text().parse().expect("a number"))
         };
         (0..locks).map(read).collect()
+    }
+
+    /// Every lock's key on every master.
+    pub fn lock_keys(&self) -> Vec<Key> {
+        let start = format!("lock:{NAME_START}");
+        let mut keys = Vec::new();
+        for master in &self.masters {
+            let mut client = master.client();
+            for name in client.call(format!("KEYS {start}*")).texts() {
+                let value = client.call(format!("GET {name}"));
+                keys.extend((!value.is_nil()).then(|| Key {
+                    lock: name[start.len()..].parse().expect("a lock's number"),
+                    value: value.text().to_owned(),
+                }));
+            }
+        }
+        keys
     }
 
     /// A proxy that crashed must not pass for one that the schedule killed.

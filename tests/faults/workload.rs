@@ -137,12 +137,14 @@ impl Worker {
         }
     }
 
-    /// A token works through every proxy.
+    /// A token works through every connection of every proxy.
     fn any_proxy(&mut self) -> usize {
-        match self.rng.random_bool(0.3) {
-            true => self.rng.random_range(0..PROXIES),
-            false => self.home,
+        if !self.rng.random_bool(0.4) {
+            return self.home;
         }
+        let proxy = self.rng.random_range(0..PROXIES);
+        self.caller.change_connection(proxy);
+        proxy
     }
 
     fn pause(&mut self, range: RangeInclusive<Millis>) {

@@ -4,6 +4,7 @@
 //! machine cannot cause a false alarm.
 
 mod lease;
+mod litter;
 mod tests;
 
 use std::cmp::Reverse;
@@ -11,6 +12,7 @@ use std::collections::{BTreeMap, HashSet};
 
 use crate::history::{Command, Micros, Reply, Turn};
 use lease::Lease;
+pub use litter::{Key, check_litter};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -28,6 +30,12 @@ pub enum Kind {
     /// A proxy did not grant a lock in time after the faults had ended.
     NoRecovery,
     IllegalReply,
+    /// A master keeps the key of a lock whose UNLOCK was answered with 1.
+    KeyAfterUnlock,
+    /// A master keeps the key of a lock whose EXTEND was answered with 0.
+    KeyAfterRefusedExtend,
+    /// A master keeps a key with a token that nobody was granted.
+    KeyAfterRefusedLock,
 }
 
 #[derive(Debug)]

@@ -1,7 +1,7 @@
 //! The checker on written histories, each rule from both sides. Times are milliseconds.
 
 use super::Kind::{self, *};
-use super::{check_recovery, check_safety};
+use super::{Key, check_litter, check_recovery, check_safety};
 use crate::history::{Call, Command, Millis, Reply, Turn, micros};
 
 type Span = (Millis, Millis);
@@ -10,6 +10,7 @@ fn waited_grant(span: Span, fence: u64, validity: Millis, waited: Millis) -> Tur
     let turn = Turn {
         client: 0,
         lock: 0,
+        token: None,
         calls: Vec::new(),
     };
     let reply = Reply::Granted {
@@ -169,4 +170,52 @@ fn every_proxy_must_grant_every_lock_again_in_time() {
     assert_eq!(stuck(1, 1, 9), [(NoRecovery, 0)]);
     assert_eq!(stuck(1, 2, 10), [(NoRecovery, 0)]);
     assert_eq!(stuck(2, 1, 10), [(NoRecovery, 1)]);
+}
+
+fn litter(mut turn: Turn, token_on_a_master: &str) -> Vec<Kind> {
+    turn.token = matches!(turn.calls[0].reply, Reply::Granted { .. }).then(|| "ours".into());
+    let key = Key {
+        lock: 0,
+        value: format!("{token_on_a_master}|owner"),
+    };
+    let turns = [turn];
+    let violations = check_litter(&turns, &[key]);
+    violations.iter().map(|found| found.kind).collect()
+}
+
+#[test]
+fn a_key_is_litter_once_its_holder_was_told_that_the_lock_is_gone() {
+    let held = || grant((0, 1), 1, 900);
+    let unlocked = |reply| held().then((2, 3), Command::Unlock, reply);
+    assert_eq!(litter(held(), "ours"), []);
+    assert_eq!(litter(unlocked(Reply::Released), "ours"), [KeyAfterUnlock]);
+    assert_eq!(litter(unlocked(Reply::NoQuorum), "ours"), []);
+    let extended = |reply| held().extend((2, 3), reply);
+    assert_eq!(
+        litter(extended(Reply::NotHeld), "ours"),
+        [KeyAfterRefusedExtend]
+    );
+    assert_eq!(litter(extended(Reply::NoQuorum), "ours"), []);
+}
+
+#[test]
+fn a_key_of_nobodys_is_litter_unless_a_grant_may_have_been_lost() {
+    let answered = |reply| {
+        let mut turn = grant((0, 1), 1, 900);
+        turn.calls[0].reply = reply;
+        turn
+    };
+    assert_eq!(
+        litter(grant((0, 1), 1, 900), "other"),
+        [KeyAfterRefusedLock]
+    );
+    assert_eq!(
+        litter(answered(Reply::Busy), "other"),
+        [KeyAfterRefusedLock]
+    );
+    assert_eq!(
+        litter(answered(Reply::NoQuorum), "other"),
+        [KeyAfterRefusedLock]
+    );
+    assert_eq!(litter(answered(Reply::Unknown), "other"), []);
 }
