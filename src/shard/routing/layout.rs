@@ -1,10 +1,11 @@
 //! Which place each key has, and which node serves each place, at one moment.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
+use std::hash::Hasher;
 use std::ops::RangeInclusive;
 use std::rc::Rc;
 
 use bytes::Bytes;
+use siphasher::sip::SipHasher13;
 use tokio::sync::watch;
 
 use crate::command::{OWN_KEY_PREFIX, Route, Spec};
@@ -91,14 +92,12 @@ impl Layout {
     }
 
     fn new(serving: Vec<Rc<Node>>, nodes: Vec<Rc<Node>>, map: Map) -> Self {
-        let mut hasher = DefaultHasher::new();
-        serving
-            .iter()
-            .for_each(|node| node.backend.name.hash(&mut hasher));
-        if let Map::Slots(owners) = &map {
-            owners.hash(&mut hasher);
-        }
-        let (stamp, replaced) = (hasher.finish(), watch::Sender::new(false));
+        let names = serving.iter().map(|node| &*node.backend.name);
+        let stamp = match &map {
+            Map::Ring { .. } => stamp(names, None),
+            Map::Slots(owners) => stamp(names, Some(owners)),
+        };
+        let replaced = watch::Sender::new(false);
         Self {
             serving,
             stamp,
@@ -307,5 +306,35 @@ impl Layout {
         } else {
             NO_SERVERS
         }
+    }
+}
+
+/// SCAN cursors carry it from one proxy to another, of any release, so these bytes must not change.
+fn stamp<'a>(names: impl Iterator<Item = &'a str>, slot_owners: Option<&[u16]>) -> u64 {
+    let mut hasher = SipHasher13::new();
+    for name in names {
+        hasher.write(name.as_bytes());
+        hasher.write(&[0xff]);
+    }
+    if let Some(owners) = slot_owners {
+        hasher.write(&(owners.len() as u64).to_le_bytes());
+        owners
+            .iter()
+            .for_each(|owner| hasher.write(&owner.to_le_bytes()));
+    }
+    hasher.finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The numbers are those of the first release, which used Rust 1.95's `DefaultHasher`.
+    #[test]
+    fn stamps_never_change() {
+        let names = || ["shard-0", "shard-1"].into_iter();
+        let owners: Vec<u16> = (0..SLOTS).map(|slot| u16::from(slot >= 8192)).collect();
+        assert_eq!(stamp(names(), None), 5207644153498056349);
+        assert_eq!(stamp(names(), Some(&owners)), 13308560015346276351);
     }
 }
