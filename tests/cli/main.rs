@@ -1,5 +1,6 @@
 //! The command line: flags, signals, `dev` and `run`.
 
+mod check;
 mod daemon;
 mod dev;
 mod flags;

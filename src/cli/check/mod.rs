@@ -1,5 +1,7 @@
 //! `check`: a row for each master and shard, and whether locks could be granted safely.
 
+mod info;
+mod needs;
 mod verdict;
 
 use std::process::ExitCode;
@@ -12,8 +14,9 @@ use tokio::time::timeout;
 use super::{block_on, print_warnings, say};
 use crate::backend::{Backend, Dialect, Error};
 use crate::config::{Config, Endpoint, Pool, Source};
-use crate::lock::{Vote, survey};
+use crate::lock::{GroupSurvey, Vote, survey};
 use crate::shard::cluster_masters;
+use info::Info;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const HEADINGS: [&str; 9] = [
@@ -48,7 +51,8 @@ pub fn run(config: &Config) -> Result<ExitCode> {
 /// Tells whether the pool could grant every lock safely.
 async fn check_pool(pool: &Pool) -> bool {
     let has_masters = !pool.locks.groups.is_empty();
-    let groups = survey(pool).await;
+    let mut groups = survey(pool).await;
+    let remarks = examine_voters(pool, groups.as_deref_mut().unwrap_or_default()).await;
     let mut rows = vec![HEADINGS.map(String::from)];
     for group in groups.iter().flatten() {
         let kind = match (has_masters, group.name.as_str()) {
@@ -75,7 +79,7 @@ async fn check_pool(pool: &Pool) -> bool {
         }
     }
     let is_safe = match &groups {
-        Ok(groups) => verdict::judge(pool, groups, &mut verdicts),
+        Ok(groups) => verdict::judge(pool, groups, remarks, &mut verdicts),
         Err(lack) => {
             verdicts.push(format!("Locks cannot be granted: {lack}."));
             false
@@ -88,6 +92,28 @@ async fn check_pool(pool: &Pool) -> bool {
         verdicts.join("\n")
     ));
     is_safe
+}
+
+/// Takes the vote from each master that lacks something, and gives the remarks on the others.
+async fn examine_voters(pool: &Pool, groups: &mut [GroupSurvey]) -> Vec<String> {
+    let masters = groups.iter_mut().flat_map(|group| &mut group.masters);
+    let examine = async |vote: &mut Vote| {
+        let findings = timeout(PATIENCE, needs::examine(&pool.locks, &vote.server)).await;
+        match findings.unwrap_or(Err(Error::TimedOut)) {
+            Ok(findings) => {
+                vote.objection = findings.objection;
+                findings.remarks
+            }
+            Err(error) => {
+                let name = &vote.server.name;
+                vec![format!(
+                    "Not verified: the version and ACL of {name} ({error})."
+                )]
+            }
+        }
+    };
+    let voters = masters.filter(|vote| vote.objection.is_none());
+    join_all(voters.map(examine)).await.concat()
 }
 
 fn trouble_with_data([_, name, .., note]: &Row) -> Option<String> {
@@ -158,21 +184,17 @@ async fn facts(name: &str, endpoint: &Endpoint) -> Result<[String; 4], Error> {
     // Even a refusal shows the round trip.
     connection.call(&[b"PING"]).await?;
     let round_trip = format!("{:.2} ms", sent.elapsed().as_secs_f64() * 1000.0);
-    let info = connection.demand(&["INFO"]).await?;
-    let info = String::from_utf8_lossy(&info);
-    let field = |name: &str| {
-        info.lines()
-            .find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))
+    let info = Info::ask(&mut connection).await?;
+    let version = match (info.field("valkey_version"), info.field("redis_version")) {
+        (Some(version), _) => format!("Valkey {version}"),
+        (None, Some(version)) => format!("Redis {version}"),
+        (None, None) => "?".to_owned(),
     };
-    let version = match field("valkey_version") {
-        Some(version) => format!("Valkey {version}"),
-        None => format!("Redis {}", field("redis_version").unwrap_or("?")),
-    };
-    let role = field("role").unwrap_or("?").replace("slave", "replica");
-    let eviction = match (field("maxmemory"), field("maxmemory_policy")) {
-        (Some("0"), _) | (_, Some("noeviction")) => "none",
-        (_, policy) => policy.unwrap_or("?"),
-    };
+    let role = info
+        .field("role")
+        .unwrap_or("?")
+        .replace("slave", "replica");
+    let eviction = info.eviction().unwrap_or("?");
     Ok([version, round_trip, role, eviction.to_owned()])
 }
 

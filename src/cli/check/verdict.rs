@@ -3,12 +3,19 @@
 use crate::config::{Pool, RestartGuard};
 use crate::lock::{GroupSurvey, Vote};
 
-/// Adds its findings to `lines`, and tells whether the pool passes.
-pub fn judge(pool: &Pool, groups: &[GroupSurvey], lines: &mut Vec<String>) -> bool {
+/// Adds its findings and the `remarks` to `lines`, and tells whether the pool passes.
+pub fn judge(
+    pool: &Pool,
+    groups: &[GroupSurvey],
+    remarks: Vec<String>,
+    lines: &mut Vec<String>,
+) -> bool {
     let hazards = hazards(pool, groups);
+    let is_doubtful = remarks.iter().any(|it| it.starts_with("Not verified"));
     let outcome = |can_grant| match (can_grant, hazards.is_empty()) {
         (false, _) => "Locks CANNOT be granted",
         (true, false) => "Locks can be granted, but NOT SAFELY",
+        (true, true) if is_doubtful => "Locks can be granted, with some needs NOT VERIFIED",
         (true, true) => "Locks can be granted",
     };
     let can_grant = groups.iter().all(has_quorum);
@@ -37,6 +44,10 @@ pub fn judge(pool: &Pool, groups: &[GroupSurvey], lines: &mut Vec<String>) -> bo
     }
     let is_safe = can_grant && hazards.is_empty();
     lines.extend(hazards);
+    lines.extend(remarks);
+    if !can_grant {
+        lines.push("docs/servers.md says what a server must offer to hold locks.".to_owned());
+    }
     is_safe
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::Mutex;
+use std::sync::{LazyLock, Mutex};
 use std::{env, fmt, fs};
 
 use tempfile::TempDir;
@@ -11,6 +11,12 @@ use crate::process::locked;
 use crate::{Certificates, Client, Port, Process, Value, wait_until};
 
 const DUMP_FILE: &str = "dump.rdb";
+
+/// It has no setting for DEBUG, which is always on.
+static IS_REDIS_6: LazyLock<bool> = LazyLock::new(|| {
+    let version = Command::new(redis_program()).arg("--version").output();
+    String::from_utf8_lossy(&version.expect("ask the server's version").stdout).contains(" v=6.")
+});
 
 /// The server under test: `$TEST_REDIS_SERVER`, else `redis-server`, else `valkey-server`.
 pub fn redis_program() -> PathBuf {
@@ -265,7 +271,10 @@ impl Redis {
             fs::write(&file, config).expect("write sentinel.conf");
             command.arg(file).arg("--sentinel");
         } else {
-            command.args(["--save", "", "--enable-debug-command", "yes"]);
+            command.args(["--save", ""]);
+            if !*IS_REDIS_6 {
+                command.args(["--enable-debug-command", "yes"]);
+            }
             command.args(["--repl-diskless-sync-delay", "0"]);
         }
         let port = self.port().to_string();
