@@ -24,6 +24,7 @@ impl Locks {
             RestartGuard::Auto | RestartGuard::Strict => Duration::from_mins(1),
         };
         Self {
+            is_enabled: true,
             groups,
             prefix: "lock:".to_owned(),
             max_ttl,
@@ -44,7 +45,14 @@ pub fn read(block: Option<&Field>, context: &mut Context) -> Result<Locks> {
         return Ok(Locks::with_defaults(Vec::new(), None));
     };
     if block.is_null() {
-        return Err(block.error("is empty; list `masters` under it, or write `locks: {}` to keep each lock on one shard"));
+        return Err(block.error("is empty; list `masters` under it, or write `locks: {}` to keep each lock on one shard, or `locks: false` for none"));
+    }
+    if block.text().is_ok() {
+        let mend = |_| block.expected("write false, or indent the locks' settings under it");
+        return Ok(Locks {
+            is_enabled: block.boolean().map_err(mend)?,
+            ..Locks::with_defaults(Vec::new(), None)
+        });
     }
     let section = block.section(&keys::LOCKS)?;
     let groups = groups(&section, context)?;

@@ -81,6 +81,8 @@ pub enum CrossShard {
 
 #[derive(Debug, Clone, PartialEq)]
 pub struct Locks {
+    /// False for `locks: false`.
+    pub is_enabled: bool,
     /// Sorted by name. `masters` is one group with an empty name; none means single-master mode.
     pub groups: Vec<Group>,
     pub prefix: String,

@@ -189,8 +189,11 @@ fn announce(master: &Master, standing: &Standing, contact: &Contact, now: Instan
         .report()
         .and_then(|report| report.eviction.as_ref())
         .filter(|_| standing.votes());
+    let may_evict = standing.votes() && contact.report().is_some_and(|it| it.hides_eviction);
     let state = if eviction.is_some() {
         "votes and evicts"
+    } else if may_evict {
+        "votes and may evict"
     } else {
         standing.name()
     };
@@ -201,6 +204,9 @@ fn announce(master: &Master, standing: &Standing, contact: &Contact, now: Instan
     match (standing, eviction) {
         // The connection has said so already.
         (Standing::Unreachable(_), _) => {}
+        (Standing::Votes(_), None) if may_evict => tracing::warn!(
+            "{title} votes, but the proxy cannot verify that it never evicts a lock; allow INFO, or make sure of noeviction"
+        ),
         (Standing::Votes(_), None) => tracing::info!("{title} votes"),
         (Standing::Votes(_), Some(policy)) => tracing::warn!(
             "{title} votes, but can evict a lock (maxmemory with {policy}); noeviction is safer"

@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::thread;
 
 use tempfile::NamedTempFile;
-use testbed::{Redis, Sentinels, list, locks, pool, proxy, servers};
+use testbed::{Cluster, Redis, Sentinels, list, locks, pool, proxy, servers, wait_until};
 
 use crate::setup::{Outcome, assert_has, finish, program};
 
@@ -108,6 +108,62 @@ fn eviction_that_an_acl_hides_is_said_to_be_unverified() {
     let pool = servers([&shard]) + "locks: {timeout: 20s}\n";
     let doubt = "whether shard-0 can evict a held lock";
     assert_says(&check(&pool), 0, &["Not verified", doubt, "NOT VERIFIED"]);
+
+    let proxy = proxy!(pool);
+    proxy.call("LOCK orders 60000 WAIT 50000").grant();
+    proxy.wait_for_log("cannot verify that it never evicts a lock");
+}
+
+#[test]
+fn a_pool_with_locks_off_passes_whatever_its_shards_are() {
+    let evicting = ["--maxmemory", "100mb", "--maxmemory-policy", "allkeys-lru"];
+    let (shard, cluster) = (
+        Redis::builder().args(evicting).start(),
+        Cluster::start(1, 0),
+    );
+    assert_says(
+        &check(&servers([&shard])),
+        1,
+        &["can evict", "`locks: false`"],
+    );
+    for shards in [servers([&shard]), list("cluster", &cluster.nodes)] {
+        let outcome = check(&(shards + "locks: false\n"));
+        assert_says(&outcome, 0, &["Locks are turned off", " master "]);
+    }
+}
+
+#[test]
+fn with_locks_off_their_commands_are_refused_and_the_others_work() {
+    let shard = Redis::start();
+    let with =
+        |locks| servers([&shard]) + &format!("allow_commands: [LOCKBREAK]\nlocks: {locks}\n");
+    let proxy = proxy!().pool(with("false")).admin().start();
+    for command in [
+        "LOCK orders 1000",
+        "LOCK orders 1000 WAIT 1000",
+        "UNLOCK orders token",
+        "EXTEND orders token 1000",
+        "LOCKINFO orders",
+        "LOCKSCAN 0",
+        "LOCKBREAK orders",
+    ] {
+        proxy.call(command).assert_error("ERR", &["locks: false"]);
+    }
+    assert_eq!(shard.call("DBSIZE"), 0);
+    // The fence may be from another pool's lock.
+    assert_eq!(proxy.call("FENCED orders 1 SET k v"), "OK");
+    assert_eq!(proxy.call("GET k"), "v");
+    assert_eq!(proxy.http_get("/readyz").status, 200);
+
+    let is_off = || proxy.call("LOCKINFO orders").contains("locks: false");
+    proxy.reload_pool(with("true"));
+    wait_until("locks to be on", || !is_off());
+    proxy.call("LOCK orders 60000 WAIT 50000").grant();
+    proxy.reload_pool(with("false"));
+    wait_until("locks to be off", is_off);
+    proxy.reload_pool(with("true"));
+    wait_until("locks to be on again", || !is_off());
+    assert!(proxy.call("LOCK orders 60000 WAIT 500").is_nil());
 }
 
 #[test]

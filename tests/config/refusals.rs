@@ -52,6 +52,7 @@ fn a_wrong_value_gets_the_right_form() {
             "4: main.server_connections",
             "from 1",
         ),
+        ("locks: none", "4: main.locks", "write false"),
         ("preconnect: 2", "4: main.preconnect", "true or false"),
         ("hash: fnv1a64", "4: main.hash", "did you mean `fnv1a_64`?"),
         (

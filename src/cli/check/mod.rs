@@ -80,6 +80,10 @@ async fn check_pool(pool: &Pool) -> bool {
     }
     let is_safe = match &groups {
         Ok(groups) => verdict::judge(pool, groups, remarks, &mut verdicts),
+        Err(_) if !pool.locks.is_enabled => {
+            verdicts.push("Locks are turned off.".to_owned());
+            true
+        }
         Err(lack) => {
             verdicts.push(format!("Locks cannot be granted: {lack}."));
             false

@@ -54,7 +54,10 @@ pub fn judge(
 /// What can give a lock two holders, beyond the risk that single-master mode is known to carry.
 fn hazards(pool: &Pool, groups: &[GroupSurvey]) -> Vec<String> {
     let otherwise = match pool.locks.groups[..] {
-        [] => ", or give the locks servers of their own with locks.masters",
+        [] => {
+            ", or give the locks servers of their own with locks.masters. If nobody locks \
+               here, write `locks: false`"
+        }
         _ => "",
     };
     let evicts = |vote: &Vote| {

@@ -27,6 +27,9 @@ enum Chooser {
 impl Plan {
     /// The error says what the settings lack for locks.
     pub fn of(pool: &config::Pool) -> Result<Self, &'static str> {
+        if !pool.locks.is_enabled {
+            return Err("this pool has `locks: false`; use a pool that has locks");
+        }
         let (groups, db, placement, chooser) = match (&pool.locks.groups[..], &pool.data.source) {
             ([_, ..], _) => {
                 let groups = pool.locks.groups.clone();

@@ -26,6 +26,7 @@ fn report(marker: &str, history: History, at: Instant) -> Report {
         run_id: format!("run of {marker}"),
         role: Role::Master,
         eviction: None,
+        hides_eviction: false,
         top_mark: 0,
         time: None,
         marker: marker.to_owned(),

@@ -37,6 +37,8 @@ local is_cluster = info('cluster')('cluster_enabled') == '1'
 report('run_id', server('run_id'))
 report('role', is_cluster and 'cluster' or is_replica and 'replica' or 'master')
 report('eviction', evicts ~= 'noeviction' and evicts)
+local never_evicts = memory('maxmemory') == '0' or memory('maxmemory_policy') == 'noeviction'
+report('eviction_hidden', not never_evicts and (evicts or '') == '' and '1')
 if is_cluster then
   return reply
 end

@@ -132,6 +132,8 @@ pub struct Report {
     pub role: Role,
     /// The policy by which it can evict keys.
     pub eviction: Option<String>,
+    /// INFO does not say whether it can.
+    pub hides_eviction: bool,
     pub top_mark: u64,
     /// Its clock in Unix microseconds, and a moment by which it had read that.
     pub time: Option<(u64, Instant)>,
@@ -161,6 +163,7 @@ impl Report {
                 _ => Role::Replica,
             },
             eviction: optional("eviction"),
+            hides_eviction: fields.has("eviction_hidden"),
             top_mark: optional("top").map_or(0, |top| mark_in(top.as_bytes())),
             time: (fields.text("time").parse().ok()).map(|time| (time, received)),
             marker: fields.text("marker"),
