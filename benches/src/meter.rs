@@ -125,7 +125,7 @@ fn cpu_seconds(pids: &[u32]) -> Result<f64> {
     pids.iter().map(of).sum()
 }
 
-fn peak_bytes(pid: u32) -> Result<f64> {
+pub fn peak_bytes(pid: u32) -> Result<f64> {
     let kib = proc_field(&format!("{pid}/status"), "VmHWM").context("the proxy has exited")?;
     Ok(kib.trim_end_matches(" kB").parse::<f64>()? * 1024.0)
 }

@@ -3,6 +3,7 @@
 mod check;
 mod data;
 mod locks;
+mod overload;
 mod scale;
 
 use anyhow::Result;
@@ -75,7 +76,24 @@ pub const ALL: &[Row] = &[
     row("reply", "Large replies", scale::replies),
     row("threads", "Worker threads", scale::threads),
     row("idle", "10,000 idle clients", scale::idle),
-    row("keepalive", "10,000 KEEPALIVE locks", scale::keepalive),
+    row("keepalive", "10,000 KEEPALIVE locks", overload::keepalive),
+    row("renewals", "100,000 KEEPALIVE locks", overload::renewals),
+    row(
+        "pause",
+        "50,000 KEEPALIVE locks, masters pause for 3 s",
+        overload::pause,
+    ),
+    row("flood", "100,000 LOCKs in flight", overload::flood),
+    row(
+        "idle-waiters",
+        "5,000 idle waiters on 5,000 names",
+        overload::idle_waiters,
+    ),
+    row(
+        "memory",
+        "Bad clients, `--max-memory 256MiB`",
+        overload::crowds,
+    ),
 ];
 
 pub fn names() -> Vec<&'static str> {

@@ -1,6 +1,5 @@
 //! The proxy beside itself, with ten or more times as much to carry.
 
-use std::thread::sleep;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -177,45 +176,6 @@ pub fn idle(plan: &Plan) -> Result<Outcome> {
     let checks = vec![
         Check::new("resident memory", full / 1e6, 0, " MB").at_most(100.0),
         Check::new("for each client", (full - empty) / CLIENTS as f64, 0, " B"),
-    ];
-    let entries = Vec::new();
-    Ok(Outcome { entries, checks })
-}
-
-pub fn keepalive(plan: &Plan) -> Result<Outcome> {
-    const CLIENTS: usize = 100;
-    const LOCKS_EACH: usize = 100;
-    const HOLD: Duration = Duration::from_secs(60);
-    let masters = Masters::start();
-    let proxy = masters.proxy(plan);
-    let mut holders = Vec::new();
-    for stem in (0..CLIENTS).map(|n| format!("kept-{n}")) {
-        let mut client = proxy.client();
-        let tokens = take_locks(&mut client, &stem, LOCKS_EACH, "5000 KEEPALIVE 0")?;
-        holders.push((client, stem, tokens));
-    }
-    let cpu = || {
-        [
-            proxy.cpu_time(),
-            masters.0[0].with_process(Process::cpu_time),
-        ]
-    };
-    let before = cpu();
-    eprintln!("  holding them for a minute");
-    sleep(HOLD);
-    let after = cpu();
-    let mut lost = 0;
-    for (client, stem, tokens) in &mut holders {
-        for (n, token) in tokens.iter().enumerate() {
-            let reply = client.try_call(format!("UNLOCK {stem}:{n} {token}"));
-            lost += u32::from(!reply.is_ok_and(|reply| reply == 1));
-        }
-    }
-    let share = |index: usize| (after[index] - before[index]).div_duration_f64(HOLD) * 100.0;
-    let checks = vec![
-        Check::new("lost in a minute", lost.into(), 0, "").at_most(0.0),
-        Check::new("the proxy's CPU", share(0), 1, "% of a core"),
-        Check::new("a master's CPU", share(1), 1, "% of a core"),
     ];
     let entries = Vec::new();
     Ok(Outcome { entries, checks })
