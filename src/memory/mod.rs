@@ -1,9 +1,10 @@
 //! One budget for all that clients can make the process keep.
 //!
 //! Whatever can grow has a [`Charge`], which it sets to its size. A charge belongs to the
-//! [`Account`] of the client in whose task it was set. When the charges pass the budget, the
+//! [`Account`] of the client in whose task it was set. When the charges near the budget, the
 //! largest accounts are told to close.
 
+mod allocator;
 mod choice;
 mod machine;
 
@@ -41,6 +42,11 @@ pub fn limit() -> usize {
 
 pub fn used() -> usize {
     USED.load(Relaxed)
+}
+
+/// The rest is left for the allocator, which rounds sizes up.
+fn usable() -> usize {
+    limit() / 8 * 7
 }
 
 /// Whether clients should be slowed down, so that none need be closed.
@@ -214,7 +220,8 @@ impl Charge {
             .map_or(&SHARED, |account| &account.bytes);
         part.fetch_add(change, Relaxed);
         let used = USED.fetch_add(change, Relaxed).wrapping_add(change);
-        if bytes > self.bytes && used > limit() {
+        allocator::follow(used, limit());
+        if bytes > self.bytes && used > usable() {
             close_the_largest();
         }
         self.bytes = bytes;
@@ -232,7 +239,7 @@ fn close_the_largest() {
     let accounts = accounts();
     let used = used();
     let usages = accounts.values().map(|account| (account, account.usage()));
-    for (account, usage) in choice::to_close(usages, used, limit()) {
+    for (account, usage) in choice::to_close(usages, used, usable()) {
         account.close(Closure::AmongTheLargest(usage.bytes));
     }
 }

@@ -17,7 +17,7 @@ use super::turn::Turn;
 use super::work::Work;
 use crate::backend::{ReadBuffer, Stream};
 use crate::memory::{self, Account, Charge};
-use crate::resp::{RequestScanner, encode};
+use crate::resp::{self, RequestScanner, encode};
 use crate::server::pool::Pool;
 
 /// While requests are not being taken, this much is still read, to notice a client that leaves.
@@ -371,10 +371,14 @@ impl Connection {
             let reason = "a shard that it was subscribed to was lost or replaced";
             match message {
                 Some(message) => {
-                    turn.spend(message.len());
+                    let message_bytes = message.len();
+                    turn.spend(message_bytes);
                     self.replies.push(message);
-                    if turn.is_over() {
-                        self.turn = turn;
+                    // While memory is short, clients that are being closed must get to free theirs.
+                    if turn.is_over()
+                        || message_bytes >= resp::LARGE_FRAME_BYTES && memory::is_short()
+                    {
+                        self.turn.end();
                         break;
                     }
                 }

@@ -58,7 +58,7 @@ fn report_closure(pool: &Pool, peer: &str, closure: Closure) {
     pool.metrics.clients_closed_for_memory.increment();
     let reason = match closure {
         Closure::AmongTheLargest(bytes) => format!(
-            "it held {bytes} bytes, and --max-memory ({} bytes) was used up",
+            "it held {bytes} bytes, and --max-memory ({} bytes) was nearly used up",
             memory::limit()
         ),
         Closure::FrameTooLarge => format!(

@@ -18,6 +18,10 @@ impl Turn {
         self.spent >= ALLOWANCE
     }
 
+    pub fn end(&mut self) {
+        self.spent = ALLOWANCE;
+    }
+
     /// For a request, a read or a message.
     #[inline]
     pub fn spend(&mut self, bytes: usize) {
