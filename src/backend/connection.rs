@@ -131,7 +131,7 @@ impl Connection {
             }
         };
         let replies = resp::detach(self.take(end).slice(..replies_end));
-        Ok(trailer::replies(replies, count).collect())
+        Ok(trailer::replies(replies, count, |_| {}).collect())
     }
 
     async fn receive_sure_trailer(&mut self) -> Result<Range<usize>, Error> {

@@ -3,17 +3,19 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::{Rc, Weak};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use super::demotion::{self, MasterSearch};
 use super::sentinel::Follower;
 use super::{Backoff, Connection, Dialect, Error, Failure};
 use crate::config::{Address, Endpoint};
 use crate::metrics::{PoolName, ServerMetrics};
 
 const PING_TIMEOUT: Duration = Duration::from_secs(2);
+const REDIAL_INTERVAL: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct Backend {
@@ -25,6 +27,7 @@ pub struct Backend {
     sentinel: Option<Follower>,
     /// Only for a Cluster's node.
     is_former_master: OnceCell<watch::Sender<bool>>,
+    pub(super) master_search: MasterSearch,
     failures: Cell<u32>,
     failed: Notify,
     watched: Cell<bool>,
@@ -57,6 +60,7 @@ impl Backend {
             endpoint,
             sentinel,
             is_former_master: OnceCell::new(),
+            master_search: MasterSearch::default(),
             failures: Cell::new(0),
             failed: Notify::new(),
             watched: Cell::new(false),
@@ -109,6 +113,35 @@ impl Backend {
         self.is_former_master
             .get_or_init(watch::Sender::default)
             .send_replace(is_so);
+    }
+
+    /// False for a Cluster's node, whose role the Cluster tells.
+    pub fn needs_role_checks(&self) -> bool {
+        self.is_former_master.get().is_none()
+    }
+
+    /// Changes when the address leads to a master after it has led to a replica. A connection from
+    /// before then may still be on that replica.
+    pub fn master_found(&self) -> watch::Receiver<()> {
+        self.master_search.subscribe()
+    }
+
+    pub(super) fn found_replica(self: &Rc<Self>) {
+        if self.master_search.extend(Instant::now()) {
+            tokio::task::spawn_local(search_for_master(Rc::downgrade(self)));
+        }
+    }
+
+    async fn leads_to_master(&self) -> bool {
+        let dialect = Dialect::default();
+        let ask = async {
+            let mut connection = self.connect(dialect).await.ok()?;
+            connection
+                .output
+                .push(&demotion::role_question(dialect.protocol));
+            demotion::is_master(&connection.receive().await.ok()?)
+        };
+        timeout(PING_TIMEOUT, ask).await == Ok(Some(true))
     }
 
     /// Whether the server answers a PING on a new connection.
@@ -165,8 +198,19 @@ impl Backend {
         self.failures.set(self.failures.get().saturating_add(1));
         self.failed.notify_waiters();
         // Servers close idle connections too, so a close alone says nothing. Nor does a failover.
-        if !matches!(error, Error::Closed | Error::NoLongerMaster) {
+        if !matches!(
+            error,
+            Error::Closed | Error::NoLongerMaster | Error::Demoted
+        ) {
             self.is_down(error);
+        }
+    }
+
+    /// As [`Self::failed`] and [`Self::watch_until_up`], unless the server is plainly well.
+    pub fn connection_ended(self: &Rc<Self>, error: &Error) {
+        if !error.is_only_a_refusal() {
+            self.failed(error);
+            self.watch_until_up();
         }
     }
 
@@ -202,5 +246,22 @@ async fn watch(backend: Weak<Backend>) {
         if backend.probe().await {
             return backend.watched.set(false);
         }
+    }
+}
+
+async fn search_for_master(backend: Weak<Backend>) {
+    while let Some(backend) = backend.upgrade() {
+        let is_master = backend.leads_to_master().await;
+        if is_master {
+            tracing::warn!(
+                "{} was a replica, and its address now leads to a master",
+                backend.title()
+            );
+        }
+        if backend.master_search.record(is_master, Instant::now()) {
+            return;
+        }
+        drop(backend);
+        sleep(REDIAL_INTERVAL).await;
     }
 }

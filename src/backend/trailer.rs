@@ -91,17 +91,31 @@ pub fn last_line(text: &[u8]) -> usize {
 
 /// Cuts the bytes before a trailer into `count` replies. The last takes all that is left, and
 /// becomes one error unless that is exactly one frame.
-pub fn replies(mut rest: Bytes, count: usize) -> impl Iterator<Item = Bytes> {
+///
+/// Pushes answer nothing, and go to `on_push`. It gets `None` if some may be lost in such an error.
+pub fn replies(
+    mut rest: Bytes,
+    count: usize,
+    on_push: impl Fn(Option<&[u8]>),
+) -> impl Iterator<Item = Bytes> {
+    let take_pushes = move |rest: &mut Bytes, is_garbled: bool| {
+        if is_garbled {
+            return on_push(None);
+        }
+        while let Some(push) = first_frame(rest, b">") {
+            on_push(Some(&rest.split_to(push)));
+        }
+    };
     (1..=count).map(move |number| {
-        // A push answers nothing.
-        while let Some(push) = first_frame(&rest, b">") {
-            rest = rest.slice(push..);
-        }
-        match first_frame(&rest, b"") {
-            Some(length) if number < count => rest.split_to(length),
-            Some(length) if is_only_pushes(&rest[length..]) => rest.split_to(length),
-            _ => cleaned(&rest),
-        }
+        take_pushes(&mut rest, false);
+        let is_whole = |length: &usize| number < count || is_only_pushes(&rest[*length..]);
+        let length = first_frame(&rest, b"").filter(is_whole);
+        let reply = match length {
+            Some(length) => rest.split_to(length),
+            None => cleaned(&rest),
+        };
+        take_pushes(&mut rest, length.is_none());
+        reply
     })
 }
 

@@ -5,6 +5,7 @@ use std::task::{Context, Poll, Waker};
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
+use tokio::sync::watch;
 
 use super::{Connection, Dialect, Error};
 
@@ -13,6 +14,8 @@ pub struct WatchedConnection {
     pub dialect: Dialect,
     /// The reply to CLIENT INFO, once that has been asked.
     pub client_info: Option<Bytes>,
+    /// See [`super::Backend::master_found`].
+    pub master_found: watch::Receiver<()>,
     pub moved: LocalBoxFuture<'static, Error>,
 }
 
@@ -26,8 +29,23 @@ impl WatchedConnection {
         self.connection.poll_frame(cx)
     }
 
+    /// For a connection that would never be told that its server is a replica, as a subscriber's.
+    pub fn fail_on_demotion(&mut self) {
+        let mut master_found = self.master_found.clone();
+        let moved = std::mem::replace(&mut self.moved, Box::pin(std::future::pending()));
+        self.moved = Box::pin(async move {
+            tokio::select! {
+                error = moved => error,
+                Ok(()) = master_found.changed() => Error::Demoted,
+            }
+        });
+    }
+
+    /// Whether it is open, has nothing to read, and is not known to be left on a replica.
     pub fn is_quiet(&mut self) -> bool {
-        self.poll_frame(&mut Context::from_waker(Waker::noop()))
-            .is_pending()
+        !self.master_found.has_changed().unwrap_or(true)
+            && self
+                .poll_frame(&mut Context::from_waker(Waker::noop()))
+                .is_pending()
     }
 }

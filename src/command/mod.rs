@@ -15,7 +15,9 @@ pub use index::{lookup, named};
 pub use keys::KeyIndexes;
 pub use learned::Learned;
 pub use manual::{MANUAL, Page};
-pub use route::{Catalog, Client, Local, Merge, Route, Split, Subscription, Topic, Transaction};
+pub use route::{
+    Catalog, Client, Local, Merge, Route, Split, Subscription, Topic, Tracking, Transaction,
+};
 
 use crate::resp::Request;
 use keys::{Keys, Writes};

@@ -96,6 +96,7 @@ pub enum Local {
     /// Refused in Redis's own words, by which clients tell that a server stands alone.
     Cluster,
     Client(Client),
+    Tracking(Tracking),
     Command(Catalog),
 }
 
@@ -119,4 +120,14 @@ pub enum Catalog {
     Docs,
     Info,
     List,
+}
+
+/// The subcommands of CLIENT for client-side caching.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Tracking {
+    /// CLIENT TRACKING itself.
+    Switch,
+    Caching,
+    GetRedirect,
+    Info,
 }

@@ -6,10 +6,9 @@ use super::keys::Writes::{FirstKey, LaterKeys};
 use super::route::Merge::{self, AnySuccess, First, Least, Most, RandomKey, Sum, Union};
 use super::route::{Local::*, Route::*, Split::*, Subscription::*, Topic::*, Transaction::*};
 use super::row::{bare, key, keys};
-use super::{Catalog, Client, Route, Spec};
+use super::{Catalog, Client, Route, Spec, Tracking};
 
 const REPLICATION: Route = Unsupported("replication is a matter between the servers themselves");
-const TRACKING: Route = Unsupported("it has no client-side caching");
 const SHARED: Route = Unsupported("clients share its connections; ask the shard itself");
 
 pub(super) static TABLE: &[Spec] = &[
@@ -294,10 +293,10 @@ pub(super) static TABLE: &[Spec] = &[
     bare("bgrewriteaof", 1, EveryShard(First)).guarded(),
     bare("bgsave", -1, EveryShard(First)).guarded(),
     bare("client", -2, Container),
-    bare("client|caching", 3, TRACKING),
+    bare("client|caching", 3, Local(Tracking(Tracking::Caching))),
     bare("client|capa", -3, Local(Client(Client::Hint))),
     bare("client|getname", 2, Local(Client(Client::GetName))),
-    bare("client|getredir", 2, TRACKING),
+    bare("client|getredir", 2, Local(Tracking(Tracking::GetRedirect))),
     bare("client|help", 2, AnyShard),
     bare("client|id", 2, Local(Client(Client::Id))),
     bare("client|import-source", 3, SHARED),
@@ -310,8 +309,8 @@ pub(super) static TABLE: &[Spec] = &[
     bare("client|reply", 3, Local(Client(Client::Reply))),
     bare("client|setinfo", 4, Local(Client(Client::SetInfo))),
     bare("client|setname", 3, Local(Client(Client::SetName))),
-    bare("client|tracking", -3, TRACKING),
-    bare("client|trackinginfo", 2, TRACKING),
+    bare("client|tracking", -3, Local(Tracking(Tracking::Switch))),
+    bare("client|trackinginfo", 2, Local(Tracking(Tracking::Info))),
     bare("client|unblock", -3, SHARED),
     bare("client|unpause", 2, SoleShard).guarded(),
     bare("cluster", -2, Local(Cluster)),

@@ -30,7 +30,7 @@ pub use cluster::cluster_masters;
 pub use dedicated::{Blocked, QueuedCommands, Subscriber, Watch};
 pub use fenced::Fenced;
 pub use pipeline::Job;
-pub use routing::Forwarder;
+pub use routing::{Forwarder, Inbox, MAX_NOTICE_BYTES, Notice, Tracker, TrackingMode};
 use routing::{Layout, LinkKey, Node, eject};
 
 /// A shard's index, or a Cluster slot. Keys can be used together when they share a place.

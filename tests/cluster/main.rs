@@ -6,6 +6,9 @@ mod commands;
 mod corpus;
 mod failover;
 mod resharding;
+mod tracking;
+#[path = "../proxying/tracking_script.rs"]
+mod tracking_script;
 
 use testbed::{Client, Cluster, Proxy, Redis, list, proxy};
 

@@ -94,3 +94,16 @@ fn and_so_it_does_in_a_cluster() {
         assert_marks_cross(&first.serve(&pool), &second.serve(&pool));
     });
 }
+
+#[test]
+fn a_fence_namespace_can_be_turned_on_beside_the_release() {
+    beside_each_release(|old, new| {
+        let shards = Redis::start_many(2);
+        let old = old.serve(servers(&shards));
+        let new = new.serve(servers(&shards) + "locks: {fence_namespace: a}");
+        for (p, q) in [(&old, &new), (&new, &old)] {
+            assert_marks_cross(p, q);
+            shards.iter().for_each(|shard| drop(shard.call("FLUSHALL")));
+        }
+    });
+}

@@ -4,6 +4,7 @@ mod examples;
 mod folder;
 mod refusals;
 mod secrets;
+mod shared_servers;
 mod syntax;
 mod tls;
 

@@ -3,6 +3,7 @@
 mod bad_input;
 mod blocking;
 mod corpus;
+mod demotion;
 mod departure;
 mod differential;
 mod failures;
@@ -12,6 +13,7 @@ mod garbling;
 mod key_space;
 mod learning;
 mod limits;
+mod neighbours;
 mod nul_bytes;
 mod overtaking;
 mod own_keys;
@@ -20,6 +22,8 @@ mod queues;
 mod routing;
 mod sentinel;
 mod session;
+mod tracking;
+mod tracking_script;
 mod transactions;
 mod unverified_tls;
 

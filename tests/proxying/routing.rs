@@ -131,7 +131,7 @@ fn what_a_proxy_cannot_offer_is_refused_with_the_reason() {
         "MONITOR",
         "PSYNC ? -1",
         "REPLICAOF NO ONE",
-        "CLIENT TRACKING ON",
+        "CLIENT NO-TOUCH ON",
         "CLIENT KILL ID 1",
     ] {
         client

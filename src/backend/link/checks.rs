@@ -8,10 +8,11 @@ use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use bytes::Bytes;
 
-use super::{Outcome, Recipient, ReplyTo, Shared};
+use super::{NO_CLIENT, Outcome, Recipient, ReplyTo, Shared};
 use crate::backend::trailer::{self, Trailer};
 use crate::backend::{Connection, Error};
 use crate::resp::{Malformed, encode};
@@ -25,6 +26,7 @@ pub(super) struct Checks {
 struct Stretch {
     /// The numbers of its requests. The trailer is the next.
     requests: Range<usize>,
+    queued_at: Instant,
     trailer: Trailer,
     is_quiet: bool,
     /// A sure trailer that was sent later, and its request's number.
@@ -59,6 +61,11 @@ impl Recipient for Nobody {
 }
 
 impl Checks {
+    #[inline]
+    pub fn first_queued_at(&self) -> Option<Instant> {
+        self.stretches.front().map(|stretch| stretch.queued_at)
+    }
+
     /// Whether the reply to this request is the first of a stretch.
     #[inline]
     pub fn start_at(&self, number: usize) -> bool {
@@ -77,6 +84,7 @@ pub(super) fn add(link: &Shared, count: usize) {
     };
     checks.stretches.push_back(Stretch {
         requests: number - count..number,
+        queued_at: Instant::now(),
         trailer,
         is_quiet,
         rescue: None,
@@ -91,7 +99,7 @@ pub(super) fn add(link: &Shared, count: usize) {
 fn push(link: &Shared, frame: &Bytes, recipient: Rc<dyn Recipient>) -> usize {
     let mut queue = link.queue.borrow_mut();
     let number = queue.unanswered().end;
-    queue.push(frame, ReplyTo { recipient, tag: 0 });
+    queue.push(NO_CLIENT, frame, ReplyTo { recipient, tag: 0 });
     number
 }
 
@@ -106,7 +114,14 @@ pub(super) fn poll_stretch(
     while let Some(stretch) = checks.stretches.front_mut() {
         let input = connection.unread();
         if let Some(found) = stretch.trailer.find(input) {
-            let replies = trailer::replies(connection.take(found.start), stretch.requests.len());
+            let tracking = link.tracking.clone();
+            let on_push =
+                move |push: Option<&[u8]>| tracking.iter().for_each(|it| it.take_push(push));
+            let replies = trailer::replies(
+                connection.take(found.start),
+                stretch.requests.len(),
+                on_push,
+            );
             checks.stretches.pop_front();
             return Poll::Ready(Ok(Some(replies.chain([connection.take(found.len())]))));
         }

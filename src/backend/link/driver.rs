@@ -18,14 +18,22 @@ const TURN_BYTES: usize = 4 * 1024 * 1024;
 pub(super) async fn run(link: Rc<Shared>) {
     let mut backoff = Backoff::default();
     while poll_fn(|cx| poll_demand(&link, cx)).await {
-        let Err(error) = serve(&link, &mut backoff).await else {
+        let ended = serve(&link, &mut backoff).await;
+        let was_connected = link.is_connected.take();
+        link.role.stop();
+        if let Some(tracking) = link.tracking.as_ref().filter(|_| was_connected) {
+            tracking.listener.connection_lost();
+        }
+        let Err(mut error) = ended else {
             break;
         };
+        if was_connected && link.queue.borrow().has_taken_large_request {
+            error = error.after_large_request();
+        }
         if error == Error::OutOfMemory {
             tracing::warn!("closed a connection to {}: {error}", link.backend.title());
         }
-        link.backend.failed(&error);
-        link.backend.watch_until_up();
+        link.backend.connection_ended(&error);
         link.checks.take();
         let pause = backoff.next_pause();
         let aborted = {
@@ -62,9 +70,21 @@ async fn serve(link: &Shared, backoff: &mut Backoff) -> Result<(), Error> {
     let mut moved = pin!(link.backend.moved());
     let mut traffic = pin!(async {
         let mut connection = link.backend.connect(link.dialect).await?;
-        poll_fn(|cx| match exchange(link, &mut connection, backoff, cx) {
-            Ok(()) => Poll::Pending,
-            Err(error) => Poll::Ready(Err(error)),
+        let mut pushes = None;
+        if let Some(tracking) = &link.tracking {
+            let enable = tracking.enable(&mut connection, &link.backend, link.dialect.protocol);
+            pushes = Box::pin(enable).await?.map(|second| (tracking, second));
+        }
+        link.is_connected.set(true);
+        if link.backend.needs_role_checks() {
+            link.role.start();
+        }
+        poll_fn(|cx| {
+            exchange(link, &mut connection, backoff, cx)?;
+            if let Some((tracking, second)) = &mut pushes {
+                tracking.read_pushes(second, cx)?;
+            }
+            Poll::Pending
         })
         .await
     });
@@ -113,11 +133,17 @@ fn exchange(
             continue;
         }
         match connection.poll_frame(cx)? {
-            // A push answers nothing, and nobody on a shared connection has asked for one.
-            Poll::Ready(push) if push.starts_with(b">") => {}
+            Poll::Ready(push) if push.starts_with(b">") => {
+                link.tracking
+                    .iter()
+                    .for_each(|it| it.take_push(Some(&push)));
+            }
             Poll::Ready(reply) => hand_out(link, reply, backoff)?,
             Poll::Pending => break,
         }
+    }
+    if link.role.is_demoted() {
+        return Err(Error::Demoted);
     }
     let mut queue = link.queue.borrow_mut();
     if queue.is_worth_gathering() {
@@ -133,6 +159,10 @@ fn exchange(
 #[inline]
 fn hand_out(link: &Shared, reply: Bytes, backoff: &mut Backoff) -> Result<(), Error> {
     let reply_to = link.queue.borrow_mut().answer(reply.len());
+    // Only a hint, since a script can return these words too.
+    if reply.starts_with(b"-READONLY") {
+        link.ask_role();
+    }
     reply_to
         .ok_or_else(|| Error::unasked(&reply))?
         .deliver(Ok(reply));

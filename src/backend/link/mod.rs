@@ -4,16 +4,20 @@
 mod checks;
 mod driver;
 mod queue;
+mod role;
+mod tracking;
 
-use std::cell::RefCell;
-use std::rc::Rc;
-use std::time::Duration;
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
 use super::{Backend, Dialect, Failure, Framing, Pending};
 use checks::Checks;
 use queue::Queue;
+use role::RoleCheck;
+pub use tracking::{InvalidationListener, Tracking};
 
 /// The reply's frame, or why there is none.
 pub type Outcome = Result<Bytes, Failure>;
@@ -35,6 +39,9 @@ impl ReplyTo {
     }
 }
 
+/// In place of a client's id, for a request whose order among others does not matter.
+pub const NO_CLIENT: u64 = 0;
+
 /// Connects when first used. Once dropped, it finishes what is queued and closes.
 pub struct Link {
     shared: Rc<Shared>,
@@ -45,18 +52,34 @@ struct Shared {
     dialect: Dialect,
     queue: RefCell<Queue>,
     checks: RefCell<Checks>,
+    role: RoleCheck,
+    tracking: Option<Rc<Tracking>>,
+    is_connected: Cell<bool>,
+    this: Weak<Self>,
 }
 
 impl Link {
     /// When the server owes a reply and gives none for `timeout`, the connection fails.
-    pub fn new(backend: Rc<Backend>, dialect: Dialect, timeout: Option<Duration>) -> Self {
-        let queue = RefCell::new(Queue::new(timeout));
-        let shared = Rc::new(Shared {
+    pub fn new(
+        backend: Rc<Backend>,
+        dialect: Dialect,
+        timeout: Option<Duration>,
+        tracking: Option<Rc<Tracking>>,
+    ) -> Self {
+        let shared = Rc::new_cyclic(|this| Shared {
             backend,
             dialect,
-            queue,
+            queue: RefCell::new(Queue::new(timeout)),
             checks: RefCell::default(),
+            role: RoleCheck::default(),
+            tracking,
+            is_connected: Cell::new(false),
+            this: Weak::clone(this),
         });
+        shared
+            .backend
+            .master_search
+            .add_link(Rc::downgrade(&shared) as _);
         tokio::task::spawn_local(driver::run(Rc::clone(&shared)));
         Self { shared }
     }
@@ -65,13 +88,49 @@ impl Link {
         self.shared.queue.borrow_mut().ask_to_connect();
     }
 
+    /// Does for an idle link what use would do: it connects, or asks the server for its role.
+    pub fn check_role(&self) {
+        match self.shared.is_connected.get() {
+            true => self.shared.ask_role(),
+            false => self.preconnect(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.shared.queue.borrow().is_empty()
+    }
+
+    /// Whether it has nothing to do, and would take a request.
+    #[inline]
+    pub fn is_idle(&self) -> bool {
+        let queue = self.shared.queue.borrow();
+        queue.is_empty() && queue.paused_by.is_none()
+    }
+
+    /// When its oldest unanswered script was queued.
+    #[inline]
+    pub fn script_queued_at(&self) -> Option<Instant> {
+        self.shared.checks.borrow().first_queued_at()
+    }
+
+    pub fn has_requests_of(&self, client: u64) -> bool {
+        client != NO_CLIENT && self.shared.queue.borrow_mut().has_requests_of(client)
+    }
+
+    /// On a tracking link, has this CLIENT CACHING sent just before the next command.
+    pub fn set_caching(&self, command: Bytes) {
+        if let Some(tracking) = &self.shared.tracking {
+            tracking.caching.set(Some(command));
+        }
+    }
+
     /// `frame` is one command, and must leave the connection's state as it found it.
     #[inline]
-    pub fn send(&self, frame: &Bytes, framing: Framing, reply_to: ReplyTo) {
-        if let Some(failure) = self.refusal() {
+    pub fn send(&self, client: u64, frame: &Bytes, framing: Framing, reply_to: ReplyTo) {
+        if let Err(failure) = self.prepare() {
             return reply_to.deliver(Err(failure));
         }
-        self.shared.queue.borrow_mut().push(frame, reply_to);
+        self.shared.queue.borrow_mut().push(client, frame, reply_to);
         if framing == Framing::Checked {
             checks::add(&self.shared, 1);
         }
@@ -84,7 +143,7 @@ impl Link {
 
     pub fn call_framed(&self, frame: &Bytes, framing: Framing) -> Pending {
         let (pending, reply_to) = Pending::new();
-        self.send(frame, framing, reply_to);
+        self.send(NO_CLIENT, frame, framing, reply_to);
         pending
     }
 
@@ -94,11 +153,15 @@ impl Link {
         frames: impl IntoIterator<Item = &'a Bytes>,
         framing: Framing,
     ) -> Vec<Pending> {
-        let refusal = self.refusal();
+        let refusal = self.prepare().err();
         let call = |frame| {
             let (pending, reply_to) = Pending::new();
             match &refusal {
-                None => self.shared.queue.borrow_mut().push(frame, reply_to),
+                None => self
+                    .shared
+                    .queue
+                    .borrow_mut()
+                    .push(NO_CLIENT, frame, reply_to),
                 Some(failure) => reply_to.deliver(Err(failure.clone())),
             }
             pending
@@ -110,10 +173,26 @@ impl Link {
         calls
     }
 
+    /// Queues what must go before the next command, unless that is to be refused.
     #[inline]
-    fn refusal(&self) -> Option<Failure> {
-        let cause = self.shared.queue.borrow().refusal()?;
-        Some(self.shared.backend.failure(cause, false))
+    fn prepare(&self) -> Result<(), Failure> {
+        let link = &*self.shared;
+        let tracking = link.tracking.as_ref();
+        let caching = tracking.and_then(|tracking| tracking.caching.take());
+        if let Some(cause) = link.queue.borrow().refusal() {
+            return Err(link.backend.failure(cause, false));
+        }
+        // Behind a script, a reply of many lines would keep `checks` from counting refusals.
+        if link.queue.borrow().output.is_empty() && self.script_queued_at().is_none() {
+            link.ask_role_if_due();
+        }
+        if let (Some(tracking), Some(command)) = (tracking, caching) {
+            let recipient = Rc::clone(tracking);
+            link.queue
+                .borrow_mut()
+                .push(NO_CLIENT, &command, ReplyTo { recipient, tag: 0 });
+        }
+        Ok(())
     }
 }
 

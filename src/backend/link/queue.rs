@@ -6,10 +6,11 @@ use std::task::{Context, Waker};
 use std::time::Duration;
 
 use bytes::Bytes;
+use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
-use super::ReplyTo;
-use crate::backend::{Error, WriteQueue};
+use super::{NO_CLIENT, ReplyTo};
+use crate::backend::{Error, LARGE_REQUEST_BYTES, WriteQueue};
 use crate::metrics::ServerMetrics;
 
 /// Each client limits what it has in flight, but clients can leave and come back. Past these
@@ -27,6 +28,7 @@ const IDLE_CAPACITY: usize = 4096;
 
 pub(super) struct Entry {
     pub reply_to: ReplyTo,
+    client: u64,
     bytes: usize,
 }
 
@@ -60,13 +62,34 @@ impl Amount {
     }
 }
 
+/// The link's own questions, which the metrics leave out. At most one is unanswered.
+#[derive(Default)]
+struct Uncounted {
+    all: Amount,
+    before_last: Amount,
+    last_number: Option<usize>,
+}
+
+impl Uncounted {
+    /// `first` is an amount of requests from the first on.
+    fn subtract_from(&self, first: Amount) -> Amount {
+        let has_last = self.last_number.is_some_and(|last| last < first.count);
+        first.since(if has_last { self.all } else { self.before_last })
+    }
+}
+
 pub(super) struct Queue {
     pub output: WriteQueue,
     /// While set, requests fail at once with this cause.
     pub paused_by: Option<Error>,
     pub wants_connection: bool,
     pub abandoned: bool,
+    /// Since the last connection ended.
+    pub has_taken_large_request: bool,
     entries: VecDeque<Entry>,
+    /// The number of each client's last request. It is kept only once it has been asked for.
+    last_requests: Option<FxHashMap<u64, usize>>,
+    uncounted: Uncounted,
     timeout: Option<Duration>,
     /// The number of the request whose reply is next, and when the time for it ends.
     deadline: Option<(usize, Instant)>,
@@ -86,7 +109,10 @@ impl Queue {
             paused_by: None,
             wants_connection: false,
             abandoned: false,
+            has_taken_large_request: false,
             entries: VecDeque::new(),
+            last_requests: None,
+            uncounted: Uncounted::default(),
             timeout,
             deadline: None,
             full_since: None,
@@ -134,7 +160,15 @@ impl Queue {
     }
 
     #[inline]
-    pub fn push(&mut self, frame: &Bytes, reply_to: ReplyTo) {
+    pub fn push(&mut self, client: u64, frame: &Bytes, reply_to: ReplyTo) {
+        self.has_taken_large_request |= frame.len() > LARGE_REQUEST_BYTES;
+        if let Some(last_requests) = &mut self.last_requests {
+            last_requests.insert(client, self.totals.queued.count);
+            // Clients that have gone are forgotten by starting again.
+            if last_requests.len() > self.entries.len() * 2 + IDLE_CAPACITY {
+                self.last_requests = None;
+            }
+        }
         if self.output.len() > MAX_UNSENT_BYTES || self.entries.len() > MAX_REQUESTS {
             self.full_since.get_or_insert_with(Instant::now);
         }
@@ -142,9 +176,28 @@ impl Queue {
         self.totals.queued.add(frame.len());
         self.entries.push_back(Entry {
             reply_to,
+            client,
             bytes: frame.len(),
         });
         self.wake_driver();
+    }
+
+    pub fn push_uncounted(&mut self, frame: &Bytes, reply_to: ReplyTo) {
+        self.uncounted.before_last = self.uncounted.all;
+        self.uncounted.all.add(frame.len());
+        self.uncounted.last_number = Some(self.totals.queued.count);
+        self.push(NO_CLIENT, frame, reply_to);
+    }
+
+    pub fn has_requests_of(&mut self, client: u64) -> bool {
+        let first = self.totals.ended.count;
+        let clients = self.entries.iter().map(|entry| entry.client);
+        let last_requests = self
+            .last_requests
+            .get_or_insert_with(|| clients.zip(first..).collect());
+        last_requests
+            .get(&client)
+            .is_some_and(|last| *last >= first)
     }
 
     /// The request that a reply of this size answers.
@@ -155,8 +208,10 @@ impl Queue {
             return None;
         }
         let entry = self.entries.pop_front()?;
+        if self.uncounted.last_number != Some(self.totals.ended.count) {
+            self.totals.replies.add(reply_bytes);
+        }
         self.totals.ended.add(entry.bytes);
-        self.totals.replies.add(reply_bytes);
         self.full_since = None;
         Some(entry.reply_to)
     }
@@ -202,6 +257,7 @@ impl Queue {
         self.totals.written = self.totals.queued;
         self.totals.ended = self.totals.queued;
         self.output = WriteQueue::default();
+        self.has_taken_large_request = false;
         self.full_since = None;
         let entries = std::mem::take(&mut self.entries).into_iter().enumerate();
         entries.map(move |(index, entry)| (entry.reply_to, index < written))
@@ -212,12 +268,16 @@ impl Queue {
         self.driver.get_or_insert_with(|| cx.waker().clone());
         if self.entries.is_empty() {
             self.entries.shrink_to(IDLE_CAPACITY);
+            self.last_requests = None;
         }
         self.publish(metrics);
     }
 
     pub fn publish(&mut self, metrics: &ServerMetrics) {
-        let (now, before) = (self.totals, self.published);
+        let (mut now, before) = (self.totals, self.published);
+        for amount in [&mut now.queued, &mut now.written, &mut now.ended] {
+            *amount = self.uncounted.subtract_from(*amount);
+        }
         self.published = now;
         let queued = now.queued.since(before.queued);
         let written = now.written.since(before.written);

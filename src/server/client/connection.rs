@@ -366,9 +366,11 @@ impl Connection {
         let mut turn = Turn::default();
         while self.ending.is_none()
             && !self.replies.is_backed_up()
-            && let Poll::Ready(message) = self.session.poll_message(cx)
+            && let Poll::Ready(message) =
+                self.session
+                    .poll_message(cx, &self.replies, self.later.is_some())
         {
-            let reason = "a shard that it was subscribed to was lost or replaced";
+            let reason = "a shard that it was listening to was lost or replaced";
             match message {
                 Some(message) => {
                     let message_bytes = message.len();

@@ -132,6 +132,12 @@ impl Replies {
         state.fill(number, reply);
     }
 
+    /// The numbers of the requests from the first whose reply has not been queued for the socket.
+    pub fn owed(&self) -> std::ops::Range<u64> {
+        let state = self.state.borrow();
+        state.first..state.first + state.slots.len() as u64
+    }
+
     /// Whether this request's reply has been queued for the socket.
     pub fn has_released(&self, number: u64) -> bool {
         let state = self.state.borrow();

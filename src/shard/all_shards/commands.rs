@@ -32,8 +32,10 @@ impl Forwarder {
 
     pub async fn ask_any_shard(&self, command: &Bytes) -> Answer {
         self.shards.ready().await;
-        let link = self.shards.layout().any_node()?.link(self.link_key);
-        Ok(link.call(command).await?)
+        let call = self
+            .links
+            .call(self.shards.layout().any_node()?, command, Framing::Trusted);
+        Ok(call.await?)
     }
 
     pub async fn scan(&self, request: &Request) -> Answer {
@@ -54,10 +56,9 @@ impl Forwarder {
         let args = [request.name(), cursor.as_bytes()]
             .into_iter()
             .chain(request.args(2));
-        let link = nodes[position.shard as usize].link(self.link_key);
-        let reply = link
-            .call(&encode::command(&args.collect::<Vec<_>>()))
-            .await?;
+        let command = encode::command(&args.collect::<Vec<_>>());
+        let node = &nodes[position.shard as usize];
+        let reply = self.links.call(node, &command, Framing::Trusted).await?;
         if merge::is_error(&reply) {
             return Ok(reply);
         }
@@ -76,7 +77,7 @@ impl Forwarder {
         let ask = async |node: &Rc<Node>| match how {
             // SCRIPT KILL would wait on the shared connection, behind the script that it is to kill.
             Merge::AnySuccess => ask_on_dedicated(node, command).await,
-            _ => node.link(self.link_key).call_framed(command, framing).await,
+            _ => self.links.call(node, command, framing).await,
         };
         let mut outcomes = join_all(layout.every_node()?.iter().map(ask)).await;
         // An unknown outcome is the graver news.

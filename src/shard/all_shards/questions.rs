@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures::future::join_all;
 
-use crate::backend::{Dialect, Error};
+use crate::backend::{Dialect, Error, LARGE_REQUEST_BYTES, NO_CLIENT};
 use crate::command::{Learned, Spec};
 use crate::resp::{self, Aggregate, Request, Value, encode};
 use crate::shard::dedicated::{Dedicated, select};
@@ -133,7 +133,11 @@ impl Shards {
             db: self.home_db(),
             ..dialect
         };
-        let reply = node.link(LinkKey { dialect, number: 0 }).call(question);
+        let (key, is_large) = (
+            LinkKey { dialect, number: 0 },
+            question.len() > LARGE_REQUEST_BYTES,
+        );
+        let reply = node.link_for(key, NO_CLIENT, is_large).call(question);
         let too_late = |_| Err(node.backend.failure(Error::TimedOut, false));
         let reply = tokio::time::timeout(ANSWER_TIMEOUT, reply)
             .await

@@ -17,7 +17,7 @@ use crate::backend::{Failure, Framing, Outcome, Recipient, ReplyTo};
 use crate::command::{self, Route};
 use crate::resp::{self, Limits, RequestScanner, encode};
 use crate::shard::routing::SendOptions;
-use crate::shard::routing::{LinkKey, Node};
+use crate::shard::routing::{ClientLinks, Node};
 use crate::shard::{Answer, Place, Shards, Stop};
 
 /// Room for the usual number of busy slots; a burst's extra is given back.
@@ -25,7 +25,6 @@ const IDLE_CAPACITY: usize = 64;
 
 pub struct SlotSequencer {
     shards: Rc<Shards>,
-    link_key: LinkKey,
     this: Weak<Self>,
     /// The slots that have unanswered commands.
     queues: RefCell<FxHashMap<Place, SlotQueue>>,
@@ -44,16 +43,27 @@ struct SlotQueue {
 }
 
 struct Command {
+    links: ClientLinks,
     frame: Bytes,
     options: SendOptions,
     reply_to: ReplyTo,
 }
 
+impl Command {
+    /// Sends this command again, or a probe for it.
+    async fn call(&self, redirects: &Redirects<'_>, frame: &Bytes, framing: Framing) -> Outcome {
+        let (preamble, frames) = (redirects.preamble(), std::slice::from_ref(frame));
+        let mut calls = self
+            .links
+            .call_together(&redirects.node, preamble, frames, framing);
+        calls.swap_remove(preamble.len()).await
+    }
+}
+
 impl SlotSequencer {
-    pub fn new(shards: Rc<Shards>, link_key: LinkKey) -> Rc<Self> {
+    pub fn new(shards: Rc<Shards>) -> Rc<Self> {
         Rc::new_cyclic(|this| Self {
             shards,
-            link_key,
             this: Weak::clone(this),
             queues: RefCell::default(),
             sent: Cell::new(0),
@@ -63,6 +73,7 @@ impl SlotSequencer {
     pub fn send(
         self: &Rc<Self>,
         slot: Place,
+        links: &ClientLinks,
         frame: &Bytes,
         options: SendOptions,
         reply_to: ReplyTo,
@@ -71,6 +82,7 @@ impl SlotSequencer {
         self.dispatch(
             slot,
             Command {
+                links: links.clone(),
                 frame,
                 options,
                 reply_to,
@@ -98,13 +110,18 @@ impl SlotSequencer {
         }
         queue.is_open = !command.options.has_several_keys;
         let tag = self.sent.replace(self.sent.get() + 1) * SLOTS as u64 + slot as u64;
-        let (frame, framing) = (command.frame.clone(), command.options.framing);
+        let (links, frame, options) = (
+            command.links.clone(),
+            command.frame.clone(),
+            command.options,
+        );
         queue.in_flight.push_back((tag, command));
         // A link that refuses the command delivers at once.
         drop(queues);
-        node.link(self.link_key).send(
+        links.send(
+            node,
             &frame,
-            framing,
+            options,
             ReplyTo {
                 recipient: Rc::clone(self) as _,
                 tag,
@@ -136,7 +153,7 @@ impl SlotSequencer {
             return self.follow_script(redirects, command, reply).await;
         }
         while redirects.follows(&reply).await? {
-            reply = self
+            reply = command
                 .call(&redirects, &command.frame, Framing::Trusted)
                 .await?;
         }
@@ -155,7 +172,7 @@ impl SlotSequencer {
             return Ok(reply);
         };
         while is_redirection(&reply) {
-            let probe_reply = self.call(&redirects, &probe, Framing::Trusted).await;
+            let probe_reply = command.call(&redirects, &probe, Framing::Trusted).await;
             let probe_reply = probe_reply.map_err(|failure| Failure {
                 may_have_run: true,
                 ..failure
@@ -164,7 +181,7 @@ impl SlotSequencer {
                 break;
             }
             loop {
-                let probe_reply = self.call(&redirects, &probe, Framing::Trusted).await;
+                let probe_reply = command.call(&redirects, &probe, Framing::Trusted).await;
                 if !redirects
                     .follows(&probe_reply.map_err(Stop::before_sending)?)
                     .await?
@@ -172,7 +189,7 @@ impl SlotSequencer {
                     break;
                 }
             }
-            reply = self
+            reply = command
                 .call(&redirects, &command.frame, Framing::Checked)
                 .await?;
         }
@@ -190,13 +207,6 @@ impl SlotSequencer {
         let mut args = vec![&b"EXISTS"[..]];
         args.extend(keys.into_iter().filter_map(|index| request.arg(index)));
         (args.len() > 1).then(|| encode::command(&args))
-    }
-
-    async fn call(&self, redirects: &Redirects<'_>, frame: &Bytes, framing: Framing) -> Outcome {
-        let link = redirects.node.link(self.link_key);
-        let frames = redirects.preamble().iter().chain([frame]);
-        let mut calls = link.call_together(frames, framing);
-        calls.swap_remove(redirects.preamble().len()).await
     }
 
     fn release(self: &Rc<Self>, slot: Place) {

@@ -104,6 +104,9 @@ async fn block(
                 reply => break reply,
             }
         };
+        if reply.is_some() {
+            forwarder.runs_untracked(spec, request);
+        }
         if reply.is_some() || *interrupt.borrow() != Interruption::None {
             return Ok(reply);
         }
@@ -143,7 +146,7 @@ async fn run(
     moved: impl Future<Output = ()>,
 ) -> Result<Option<Bytes>, Stop> {
     let client_info = dedicated.send_blocking(preamble, command).await?;
-    let unblocker = Unblocker::new(Rc::clone(&dedicated.node), forwarder.link_key, client_info);
+    let unblocker = Unblocker::new(Rc::clone(&dedicated.node), forwarder.links.key, client_info);
     let unblock_if_moved = async {
         moved.await;
         unblocker.unblock().await;

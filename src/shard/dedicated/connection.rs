@@ -6,11 +6,11 @@ use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 
-use crate::backend::{Dialect, Error, Failure, Framing, WatchedConnection};
+use crate::backend::{Dialect, Error, Failure, Framing, LARGE_REQUEST_BYTES, WatchedConnection};
 use crate::resp::{self, Protocol, encode};
 use crate::shard::Stop;
 use crate::shard::merge::first_error;
-use crate::shard::routing::Node;
+use crate::shard::routing::{Node, RoleWatch};
 
 /// For each node and worker. More than this are closed after use.
 const MAX_IDLE: usize = 64;
@@ -19,14 +19,20 @@ const MAX_IDLE: usize = 64;
 pub struct Dedicated {
     pub node: Rc<Node>,
     watched: WatchedConnection,
+    has_sent_large_request: bool,
 }
 
 impl Dedicated {
     pub async fn take(node: &Rc<Node>, dialect: Dialect) -> Result<Self, Failure> {
         let node = Rc::clone(node);
         if let Some(watched) = take_idle(&node, dialect) {
-            return Ok(Self { node, watched });
+            return Ok(Self {
+                node,
+                watched,
+                has_sent_large_request: false,
+            });
         }
+        let master_found = node.backend.master_found();
         let mut moved = Box::pin(node.backend.moved());
         let connecting = async {
             tokio::select! {
@@ -42,9 +48,14 @@ impl Dedicated {
             connection,
             dialect,
             client_info: None,
+            master_found,
             moved,
         };
-        Ok(Self { node, watched })
+        Ok(Self {
+            node,
+            watched,
+            has_sent_large_request: false,
+        })
     }
 
     /// For a connection with no transaction, watch, subscription or reply outstanding.
@@ -61,6 +72,12 @@ impl Dedicated {
         if self.demand(&[encode::command(&[command])]).await.is_ok() {
             self.release();
         }
+    }
+
+    /// Makes it fail when its server turns out to be a demoted master, while the result is held.
+    pub fn fail_on_demotion(&mut self) -> Rc<RoleWatch> {
+        self.watched.fail_on_demotion();
+        self.node.watch_role()
     }
 
     /// False once the server has closed it.
@@ -128,13 +145,14 @@ impl Dedicated {
             }
         };
         let replies = within_timeout(&self.node, replies).await;
-        let replies = replies.map_err(|error| failed(&self.node, error, true))?;
+        let replies = replies.map_err(|error| self.broken(error))?;
         replies.iter().for_each(|reply| self.record(reply));
         Ok(replies)
     }
 
     pub fn queue(&mut self, command: &Bytes) {
         let metrics = &self.node.backend.metrics;
+        self.has_sent_large_request |= command.len() > LARGE_REQUEST_BYTES;
         metrics.requests.increment();
         metrics.request_bytes.add(command.len());
         self.watched.connection.output.push(command);
@@ -144,9 +162,7 @@ impl Dedicated {
     pub async fn receive(&mut self) -> Result<Bytes, Failure> {
         let node = Rc::clone(&self.node);
         let frame = within_timeout(&node, poll_fn(|cx| self.poll_frame(cx))).await;
-        frame
-            .map(resp::detach)
-            .map_err(|error| failed(&node, error, true))
+        frame.map(resp::detach).map_err(|error| self.broken(error))
     }
 
     /// Sends a command that may block, behind its preamble. Returns how the server describes this
@@ -177,9 +193,7 @@ impl Dedicated {
     /// The next frame, however long it takes. Safe to cancel.
     pub async fn receive_without_timeout(&mut self) -> Result<Bytes, Failure> {
         let frame = poll_fn(|cx| self.poll_frame(cx)).await;
-        frame
-            .map(resp::detach)
-            .map_err(|error| failed(&self.node, error, true))
+        frame.map(resp::detach).map_err(|error| self.broken(error))
     }
 
     pub fn poll_frame(&mut self, cx: &mut Context<'_>) -> Poll<Result<Bytes, Error>> {
@@ -188,7 +202,18 @@ impl Dedicated {
         Poll::Ready(Ok(frame))
     }
 
+    fn broken(&self, error: Error) -> Failure {
+        match self.has_sent_large_request {
+            true => failed(&self.node, error.after_large_request(), true),
+            false => failed(&self.node, error, true),
+        }
+    }
+
     fn record(&self, frame: &[u8]) {
+        // The idle connections are likely to be on the same replica.
+        if frame.starts_with(b"-READONLY") || frame.starts_with(b"-UNBLOCKED force") {
+            self.node.idle.take();
+        }
         let backend = &self.node.backend;
         backend.succeeded();
         backend.metrics.responses.increment();
@@ -242,7 +267,6 @@ async fn within_timeout<T>(
 }
 
 fn failed(node: &Node, error: Error, may_have_run: bool) -> Failure {
-    node.backend.failed(&error);
-    node.backend.watch_until_up();
+    node.backend.connection_ended(&error);
     node.backend.failure(error, may_have_run)
 }

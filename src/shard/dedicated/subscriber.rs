@@ -18,7 +18,7 @@ use crate::memory::Charge;
 use crate::resp::{Aggregate, Protocol, Request, encode};
 use crate::shard::dedicated::Dedicated;
 use crate::shard::merge::{is_error, text};
-use crate::shard::routing::Layout;
+use crate::shard::routing::{Layout, RoleWatch};
 use crate::shard::{Answer, Forwarder, Refusal, Stop};
 
 /// Of all the names that one client is subscribed to.
@@ -48,6 +48,7 @@ struct Feed {
     dedicated: Dedicated,
     /// Whether its published messages are copies of another feed's.
     repeats: bool,
+    _role_watch: Rc<RoleWatch>,
 }
 
 /// What a feed said while it took a change.
@@ -320,8 +321,9 @@ impl Feed {
 /// Always in RESP2: messages have one shape in both protocols, and HELLO may change the client's.
 async fn open_feeds(layout: &Layout) -> Result<Vec<Feed>, Stop> {
     let open = async |(index, node): (usize, &Rc<_>)| {
-        let dedicated = Dedicated::take(node, Dialect::default()).await?;
+        let mut dedicated = Dedicated::take(node, Dialect::default()).await?;
         Ok(Feed {
+            _role_watch: dedicated.fail_on_demotion(),
             dedicated,
             repeats: layout.is_cluster() && index > 0,
         })

@@ -147,6 +147,18 @@ impl QueuedCommands {
     }
 
     pub async fn run(&self, forwarder: &Forwarder, watch: Option<Watch>) -> Answer {
+        let answer = self.run_in_place(forwarder, watch).await;
+        if let Err(Stop::Failed(failure)) = &answer
+            && let Some(busy) = failure.cause.busy_reply()
+        {
+            return Ok(encode::error(format!(
+                "EXECABORT Transaction discarded because of: {busy}"
+            )));
+        }
+        answer
+    }
+
+    async fn run_in_place(&self, forwarder: &Forwarder, watch: Option<Watch>) -> Answer {
         // Found again, since the shards may have changed while the commands came in.
         let layout = forwarder.shards.layout();
         let place = self
@@ -180,7 +192,7 @@ impl QueuedCommands {
         }) = watcher
         {
             dedicated.adopt(forwarder.dialect()).await?;
-            let reply = self.run_dedicated(dedicated, preamble).await?;
+            let reply = self.run_dedicated(forwarder, dedicated, preamble).await?;
             if !(forwarder.shards.cluster.is_some() && is_redirection(&reply)) {
                 return Ok(reply);
             }
@@ -197,7 +209,8 @@ impl QueuedCommands {
         loop {
             let reply = if self.selects() {
                 let dedicated = Dedicated::take(&redirects.node, forwarder.dialect()).await?;
-                self.run_dedicated(dedicated, redirects.preamble()).await?
+                self.run_dedicated(forwarder, dedicated, redirects.preamble())
+                    .await?
             } else {
                 self.run_shared(&redirects.node, forwarder, redirects.preamble())
                     .await?
@@ -208,15 +221,17 @@ impl QueuedCommands {
         }
     }
 
-    async fn run_shared(&self, node: &Node, forwarder: &Forwarder, preamble: &[Bytes]) -> Answer {
+    async fn run_shared(
+        &self,
+        node: &Rc<Node>,
+        forwarder: &Forwarder,
+        preamble: &[Bytes],
+    ) -> Answer {
         check_multi(node, forwarder).await?;
-        let frames = [preamble, &[MULTI]]
-            .concat()
-            .into_iter()
-            .chain(self.closing());
-        let calls = node
-            .link(forwarder.link_key)
-            .call_together(&frames.collect::<Vec<_>>(), self.framing());
+        let frames: Vec<Bytes> = [MULTI].into_iter().chain(self.closing()).collect();
+        let calls = forwarder
+            .links
+            .call_together(node, preamble, &frames, self.framing());
         let mut outcomes = join_all(calls).await;
         // Only EXEC's outcome tells whether anything may have run.
         if let Some(Err(failure)) = outcomes.pop_if(|last| last.is_err()) {
@@ -231,7 +246,15 @@ impl QueuedCommands {
         Ok(conclusion(replies))
     }
 
-    async fn run_dedicated(&self, mut dedicated: Dedicated, preamble: &[Bytes]) -> Answer {
+    async fn run_dedicated(
+        &self,
+        forwarder: &Forwarder,
+        mut dedicated: Dedicated,
+        preamble: &[Bytes],
+    ) -> Answer {
+        for (spec, request) in &self.commands {
+            forwarder.runs_untracked(spec, request);
+        }
         // Nobody else waits on this connection, so the commands can wait for MULTI's answer.
         dedicated.demand(&[preamble, &[MULTI]].concat()).await?;
         let closing: Vec<Bytes> = self.closing().collect();
@@ -281,7 +304,7 @@ async fn check_multi(node: &Node, forwarder: &Forwarder) -> Result<(), Stop> {
     let took_multi_at = node.took_multi_at.get();
     if took_multi_at.is_none_or(|at| at.elapsed() > MULTI_TRUST) {
         let replies = try_join_all(
-            node.link(forwarder.link_key)
+            node.link(forwarder.links.key)
                 .call_together(&[MULTI, EXEC], Framing::Trusted),
         );
         let replies = replies.await.map_err(Stop::before_sending)?;

@@ -113,6 +113,10 @@ impl Fenced {
         self.spec.survives_lua && self.command.count() <= MAX_SCRIPTED_ARGS
     }
 
+    pub(super) fn is_large(&self) -> bool {
+        SendOptions::is_large(&self.command)
+    }
+
     pub(super) fn send(&self, forwarder: &Forwarder, reply_to: ReplyTo) {
         let layout = forwarder.shards.layout();
         let place = match self.place(&layout) {
@@ -129,7 +133,7 @@ impl Fenced {
             &layout,
             place,
             &script,
-            SendOptions::trusted(true),
+            SendOptions::trusted(&self.command, true),
             ReplyTo {
                 recipient,
                 tag: reply_to.tag,
@@ -142,6 +146,7 @@ impl Fenced {
         let place = self.place(&layout)?;
         let opening = self.opening(&layout, place);
         let mut redirects = Redirects::new(&forwarder.shards, place)?;
+        forwarder.runs_untracked(self.spec, &self.command);
         let mut trips = 0;
         while trips < MAX_TRIPS {
             match self.attempt(forwarder, &redirects.node, &opening).await {

@@ -41,6 +41,7 @@ impl Job {
                 alone: true,
             };
         }
+        let alone = alone || SendOptions::is_large(&request);
         let kind = Kind::Plain(spec, request);
         Self {
             forwarder,
@@ -50,6 +51,7 @@ impl Job {
     }
 
     pub fn fenced(forwarder: Rc<Forwarder>, fenced: Fenced, alone: bool) -> Self {
+        let alone = alone || fenced.is_large();
         let kind = Kind::Fenced(Box::new(fenced));
         Self {
             forwarder,
@@ -95,6 +97,7 @@ fn forward(forwarder: &Forwarder, spec: &Spec, request: &Request, reply_to: Repl
     let options = SendOptions {
         has_several_keys: spec.only_key().is_none() && !matches!(spec.route, Route::Publish(_)),
         framing: Framing::checked_if(spec.may_garble),
+        is_large: SendOptions::is_large(request),
     };
     match layout.destination(spec, request, forwarder.shards.settings.cross_shard) {
         Ok(place) => forwarder.send(&layout, place, request.frame(), options, reply_to),

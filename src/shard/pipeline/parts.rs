@@ -47,7 +47,7 @@ pub fn send(
     };
     let parts = plan.parts().len();
     if let Some((place, has_several_keys)) = plan.parts().next().filter(|_| parts == 1) {
-        let options = SendOptions::trusted(has_several_keys);
+        let options = SendOptions::trusted(request, has_several_keys);
         return forwarder.send(layout, place, request.frame(), options, reply_to);
     }
     forwarder.shards.metrics.fragments.add(parts);
@@ -72,7 +72,7 @@ pub fn send(
             layout,
             place,
             &command,
-            SendOptions::trusted(has_several_keys),
+            SendOptions::trusted(request, has_several_keys),
             ReplyTo { recipient, tag },
         );
     }

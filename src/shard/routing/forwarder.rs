@@ -4,54 +4,59 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use crate::backend::{Dialect, Framing, ReplyTo};
+use super::client_links::{ClientLinks, SendOptions};
+use super::layout::Layout;
+use super::node::LinkKey;
+use super::tracker::Tracker;
+use crate::backend::{Dialect, ReplyTo};
+use crate::command::Spec;
+use crate::resp::Request;
 use crate::shard::cluster::SlotSequencer;
-use crate::shard::routing::Layout;
-use crate::shard::routing::LinkKey;
 use crate::shard::{Place, Shards};
 
+#[derive(Clone)]
 pub struct Forwarder {
     pub(in crate::shard) shards: Rc<Shards>,
-    pub(in crate::shard) link_key: LinkKey,
+    pub(in crate::shard) links: ClientLinks,
     /// Only in a Cluster.
     sequencer: Option<Rc<SlotSequencer>>,
 }
 
-/// What the sender must know about a command.
-#[derive(Debug, Clone, Copy)]
-pub struct SendOptions {
-    pub has_several_keys: bool,
-    pub framing: Framing,
-}
-
-impl SendOptions {
-    #[inline]
-    pub fn trusted(has_several_keys: bool) -> Self {
-        Self {
-            has_several_keys,
-            framing: Framing::Trusted,
-        }
-    }
-}
-
 impl Forwarder {
-    pub fn new(shards: Rc<Shards>, dialect: Dialect, client_id: u64) -> Rc<Self> {
-        let number = client_id as usize % shards.settings.server_connections.max(1);
-        let link_key = LinkKey { dialect, number };
+    pub fn new(
+        shards: Rc<Shards>,
+        dialect: Dialect,
+        client: u64,
+        tracker: Option<Rc<Tracker>>,
+    ) -> Rc<Self> {
+        let number = client as usize % shards.settings.server_connections.max(1);
+        let links = ClientLinks {
+            key: LinkKey { dialect, number },
+            client,
+            tracker,
+            is_caching_set: false,
+        };
         let sequencer = shards
             .cluster
             .as_ref()
-            .map(|_| SlotSequencer::new(Rc::clone(&shards), link_key));
+            .map(|_| SlotSequencer::new(Rc::clone(&shards)));
         Rc::new(Self {
             shards,
-            link_key,
+            links,
             sequencer,
         })
     }
 
+    /// The same, with or without CLIENT CACHING before each command. Order is kept between the two.
+    pub fn with_caching(&self, is_set: bool) -> Rc<Self> {
+        let mut forwarder = self.clone();
+        forwarder.links.is_caching_set = is_set;
+        Rc::new(forwarder)
+    }
+
     #[inline]
     pub fn dialect(&self) -> Dialect {
-        self.link_key.dialect
+        self.links.key.dialect
     }
 
     #[inline]
@@ -70,13 +75,18 @@ impl Forwarder {
         reply_to: ReplyTo,
     ) {
         if let Some(sequencer) = &self.sequencer {
-            return sequencer.send(place, frame, options, reply_to);
+            return sequencer.send(place, &self.links, frame, options, reply_to);
         }
         match layout.node(place) {
-            Ok(node) => node
-                .link(self.link_key)
-                .send(frame, options.framing, reply_to),
+            Ok(node) => self.links.send(node, frame, options, reply_to),
             Err(refusal) => reply_to.deliver(Ok(refusal)),
+        }
+    }
+
+    /// For a command on a dedicated connection, where the server does not track what it reads.
+    pub(in crate::shard) fn runs_untracked(&self, spec: &Spec, request: &Request) {
+        if let Some(tracker) = &self.links.tracker {
+            tracker.invalidate_reads(spec, request, self.links.is_caching_set);
         }
     }
 }

@@ -1,15 +1,21 @@
 //! One data server, and this worker's connections to it.
 
 use std::cell::{Cell, RefCell};
-use std::rc::Rc;
+use std::rc::{Rc, Weak};
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use crate::backend::{Backend, Dialect, Link, WatchedConnection};
+use super::links::Links;
+use crate::backend::{Backend, Dialect, Link, NO_CLIENT, WatchedConnection};
 use crate::config::Address;
 
-/// Which of a node's shared connections a client uses. Keeping to one keeps its commands in order.
+const ROLE_WATCH_INTERVAL: Duration = Duration::from_secs(1);
+
+/// While one is held, its node is asked for its role although no command may be going there.
+pub struct RoleWatch;
+
+/// Which of a node's shared connections a client uses.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct LinkKey {
     pub dialect: Dialect,
@@ -28,7 +34,8 @@ pub struct Node {
     pub took_multi_at: Cell<Option<Instant>>,
     /// Private connections that nobody is using.
     pub idle: RefCell<Vec<WatchedConnection>>,
-    links: RefCell<FxHashMap<LinkKey, Rc<Link>>>,
+    links: RefCell<FxHashMap<LinkKey, Links>>,
+    role_watch: RefCell<Weak<RoleWatch>>,
 }
 
 impl Node {
@@ -42,19 +49,49 @@ impl Node {
             took_multi_at: Cell::new(None),
             idle: RefCell::default(),
             links: RefCell::default(),
+            role_watch: RefCell::default(),
         })
     }
 
+    /// For a small question of the proxy's own.
+    pub fn link(&self, key: LinkKey) -> Rc<Link> {
+        self.link_for(key, NO_CLIENT, false)
+    }
+
     #[inline]
-    pub fn link(&self, link_key: LinkKey) -> Rc<Link> {
+    pub fn link_for(&self, key: LinkKey, client: u64, is_large: bool) -> Rc<Link> {
         let open = || {
             Rc::new(Link::new(
                 Rc::clone(&self.backend),
-                link_key.dialect,
+                key.dialect,
                 self.timeout,
+                None,
             ))
         };
-        Rc::clone(self.links.borrow_mut().entry(link_key).or_insert_with(open))
+        let mut links = self.links.borrow_mut();
+        let links = links.entry(key).or_insert_with(|| Links::new(open()));
+        match is_large {
+            true => links.choose_for_large(client, open),
+            false => links.choose(client, open),
+        }
+    }
+
+    pub fn watch_role(self: &Rc<Self>) -> Rc<RoleWatch> {
+        if let Some(watch) = self.role_watch.borrow().upgrade() {
+            return watch;
+        }
+        let watch = Rc::new(RoleWatch);
+        self.role_watch.replace(Rc::downgrade(&watch));
+        if self.backend.needs_role_checks() {
+            let (link, watch) = (self.link(LinkKey::default()), Rc::downgrade(&watch));
+            tokio::task::spawn_local(async move {
+                while watch.strong_count() > 0 {
+                    link.check_role();
+                    tokio::time::sleep(ROLE_WATCH_INTERVAL).await;
+                }
+            });
+        }
+        watch
     }
 
     pub fn is_up(&self) -> bool {

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::time::Instant;
 
 use bytes::Bytes;
@@ -15,7 +15,7 @@ use crate::command::Client;
 use crate::config;
 use crate::metrics::PoolMetrics;
 use crate::resp::{self, Protocol, Request, encode, parse_integer};
-use crate::shard::Refusal;
+use crate::shard::{Inbox, Refusal};
 
 /// Of a client's name, its library's name and its library's version.
 const MAX_NAME_BYTES: usize = 4096;
@@ -34,11 +34,13 @@ pub struct Entry {
     library: String,
     library_version: String,
     pub dialect: Dialect,
+    inbox: Weak<Inbox>,
 }
 
 /// A client's place in the directory, for as long as it is connected.
 pub struct Listing {
     pub id: u64,
+    pub inbox: Arc<Inbox>,
 }
 
 /// What CLIENT REPLY has asked for.
@@ -53,7 +55,9 @@ pub enum Replying {
 impl Listing {
     pub fn new(pool: &config::Pool, metrics: &Arc<PoolMetrics>, peer: &str) -> Self {
         let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        let inbox = Arc::default();
         let entry = Entry {
+            inbox: Arc::downgrade(&inbox),
             pool: Arc::clone(metrics),
             listen: pool.listen.to_string(),
             peer: peer.to_owned(),
@@ -67,7 +71,7 @@ impl Listing {
             },
         };
         directory().insert(id, entry);
-        Self { id }
+        Self { id, inbox }
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
@@ -114,6 +118,13 @@ impl Session {
             Client::Hint => {}
         }
         Ok(encode::OK)
+    }
+
+    /// That of a client of this pool, on any worker.
+    pub(super) fn inbox_of(&self, id: u64) -> Option<Weak<Inbox>> {
+        let directory = directory();
+        let entry = directory.get(&id)?;
+        Arc::ptr_eq(&entry.pool, &self.pool.metrics).then(|| entry.inbox.clone())
     }
 
     pub(super) fn set_name(&mut self, name: &[u8]) {

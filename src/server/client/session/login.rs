@@ -162,6 +162,7 @@ impl Session {
     pub(super) fn reset(&mut self) -> Step {
         self.transaction.clear();
         self.subscriber = None;
+        self.set_tracking(None);
         self.replying = Replying::On;
         self.is_authenticated = self.settings.client_credentials.is_none();
         self.set_name(b"");

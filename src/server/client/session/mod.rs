@@ -7,7 +7,11 @@ mod login;
 mod permission;
 mod preview;
 mod pubsub;
+mod pushes;
+mod repeats;
 mod step;
+mod tracking;
+mod tracking_options;
 mod transaction;
 
 use std::rc::Rc;
@@ -25,6 +29,7 @@ use clients::{Listing, Replying};
 use permission::Permission;
 pub use preview::Preview;
 pub use step::{Later, Passing, Step};
+use tracking::Tracking;
 use transaction::Transaction;
 
 pub struct Session {
@@ -40,6 +45,9 @@ pub struct Session {
     has_changed_forwarder: bool,
     transaction: Transaction,
     subscriber: Option<Box<Subscriber>>,
+    tracking: Option<Box<Tracking>>,
+    /// Whether its inbox knows whom to wake.
+    has_set_waker: bool,
     replying: Replying,
     /// The next reply confirms a change of subscriptions, which CLIENT REPLY does not silence.
     is_reply_a_push: bool,
@@ -57,10 +65,12 @@ impl Session {
             generation: pool.generation(),
             is_authenticated: settings.client_credentials.is_none(),
             label: peer.as_bytes().into(),
-            forwarder: Forwarder::new(shards, dialect, listing.id),
+            forwarder: Forwarder::new(shards, dialect, listing.id, None),
             has_changed_forwarder: false,
             transaction: Transaction::default(),
             subscriber: None,
+            tracking: None,
+            has_set_waker: false,
             replying: Replying::On,
             is_reply_a_push: false,
             listing,
@@ -96,6 +106,9 @@ impl Session {
 
     #[inline]
     pub fn accept(&mut self, request: Request) -> Step {
+        if self.tracking.is_some() {
+            self.advance_caching(&request);
+        }
         self.interpret(request, true)
     }
 
@@ -191,6 +204,7 @@ impl Session {
                 ));
             }
             Client(verb) => Step::Reply(self.client(verb, &request)?),
+            Tracking(verb) => self.track(verb, &request)?,
             Command(verb) => self.catalog(verb, request).beside_locks(),
         })
     }
@@ -248,12 +262,20 @@ impl Session {
     }
 
     fn set_dialect(&mut self, dialect: Dialect) {
-        let shards = self.pool.shards();
-        if dialect != self.forwarder.dialect() || !Rc::ptr_eq(&shards, self.forwarder.shards()) {
-            self.forwarder = Forwarder::new(shards, dialect, self.id());
-            self.has_changed_forwarder = true;
+        let has_same_shards = Rc::ptr_eq(&self.pool.shards(), self.forwarder.shards());
+        if dialect != self.forwarder.dialect() || !has_same_shards {
+            self.replace_forwarder(dialect);
             self.listing.update(|entry| entry.dialect = dialect);
         }
+    }
+
+    fn replace_forwarder(&mut self, dialect: Dialect) {
+        let tracker = self.tracking.as_ref().map(|it| Rc::clone(&it.tracker));
+        self.forwarder = Forwarder::new(self.pool.shards(), dialect, self.id(), tracker);
+        if self.is_caching_set() {
+            self.forwarder = self.forwarder.with_caching(true);
+        }
+        self.has_changed_forwarder = true;
     }
 
     /// Clients that are logged in stay so, as in Redis.

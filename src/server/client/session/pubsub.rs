@@ -1,9 +1,6 @@
 //! A session's side of pub/sub.
 
 use std::rc::Rc;
-use std::task::{Context, Poll};
-
-use bytes::Bytes;
 
 use super::{Passing, Session, Step};
 use crate::command::Subscription;
@@ -42,14 +39,5 @@ impl Session {
             answer.into()
         })
         .passed_by(Passing::Nothing)
-    }
-
-    /// The next message, or `None` once some may have been missed.
-    #[inline]
-    pub fn poll_message(&mut self, cx: &mut Context<'_>) -> Poll<Option<Bytes>> {
-        match &mut self.subscriber {
-            Some(subscriber) => subscriber.poll_message(cx, &self.forwarder),
-            None => Poll::Pending,
-        }
     }
 }

@@ -95,6 +95,11 @@ impl Relay {
         state.cut();
     }
 
+    /// Relays new connections to another server, and leaves the open ones alone, as DNS does.
+    pub fn point_new_at(&self, target: impl fmt::Display) {
+        locked(&self.state).target = target.to_string();
+    }
+
     /// Makes bytes that it receives from now on arrive late.
     pub fn delay(&self, direction: Direction, delay: Duration) {
         locked(&self.state).change(direction, |rules| rules.delay = delay);
