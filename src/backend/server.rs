@@ -21,6 +21,8 @@ const REDIAL_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Backend {
     pub name: Rc<str>,
     pub metrics: Arc<ServerMetrics>,
+    /// For a Cluster's replica, which otherwise redirects reads to its master.
+    pub sends_readonly: Cell<bool>,
     pool: PoolName,
     role: &'static str,
     endpoint: Endpoint,
@@ -61,6 +63,7 @@ impl Backend {
             sentinel,
             is_former_master: OnceCell::new(),
             master_search: MasterSearch::default(),
+            sends_readonly: Cell::new(false),
             failures: Cell::new(0),
             failed: Notify::new(),
             watched: Cell::new(false),
@@ -84,6 +87,9 @@ impl Backend {
             Some(sentinel) => sentinel.connect(&self.endpoint).await?,
             None => Connection::log_in(&self.endpoint.address, &self.endpoint).await?,
         };
+        if self.sends_readonly.get() {
+            connection.demand(&["READONLY"]).await?;
+        }
         connection.adopt(dialect).await?;
         connection.counted = Some(self.metrics.connections.hold());
         self.metrics.connections_opened.increment();

@@ -6,7 +6,7 @@ use super::address::Line;
 use super::endpoint::{self, Access, Seen};
 use super::error::Result;
 use super::field::{Field, MAX_NUMBER, Section};
-use super::model::{Address, CrossShard, Data, Eject, Endpoint, Server, Source};
+use super::model::{Address, CrossShard, Data, Eject, Endpoint, ReadFrom, Server, Source};
 use super::{Context, credentials, times};
 use crate::placement::{Distribution, Hash, Scheme};
 
@@ -16,6 +16,11 @@ const MAX_SENTINELS: usize = 64;
 const CROSS_SHARD: [(&str, CrossShard); 2] = [
     ("refuse", CrossShard::Refuse),
     ("first_key", CrossShard::FirstKey),
+];
+const READ_FROM: [(&str, ReadFrom); 3] = [
+    ("master", ReadFrom::Master),
+    ("prefer_replica", ReadFrom::PreferReplica),
+    ("replica", ReadFrom::Replica),
 ];
 
 pub fn read(pool: &Section, context: &mut Context) -> Result<Data> {
@@ -31,8 +36,21 @@ pub fn read(pool: &Section, context: &mut Context) -> Result<Data> {
         server_connections: server_connections(pool, context)?,
         eject: eject.filter(|_| matches!(source, Source::Servers(_))),
         cross_shard: cross_shard.unwrap_or(CrossShard::Refuse),
+        read_from: read_from(pool)?,
         source,
     })
+}
+
+fn read_from(pool: &Section) -> Result<ReadFrom> {
+    let chosen = pool.read("read_from", |field| field.choice(&READ_FROM))?;
+    let chosen = chosen.unwrap_or(ReadFrom::Master);
+    if chosen != ReadFrom::Master && pool.get("cluster").or(pool.get("sentinels")).is_none() {
+        pool.refuse(
+            &["read_from"],
+            "only a pool with `cluster` or `sentinels` can find its replicas; add one of those, or remove this key",
+        )?;
+    }
+    Ok(chosen)
 }
 
 fn server_connections(pool: &Section, context: &mut Context) -> Result<usize> {

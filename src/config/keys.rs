@@ -26,6 +26,7 @@ pub const POOL: Keys = Keys {
         "allow_commands",
         "deny_commands",
         "cross_shard",
+        "read_from",
         "db",
         "cluster",
         "sentinels",

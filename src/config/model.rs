@@ -49,6 +49,7 @@ pub struct Data {
     pub server_connections: usize,
     pub eject: Option<Eject>,
     pub cross_shard: CrossShard,
+    pub read_from: ReadFrom,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -77,6 +78,13 @@ pub struct Eject {
 pub enum CrossShard {
     Refuse,
     FirstKey,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum ReadFrom {
+    Master,
+    PreferReplica,
+    Replica,
 }
 
 #[derive(Debug, Clone, PartialEq)]

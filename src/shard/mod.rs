@@ -11,6 +11,7 @@ mod dedicated;
 mod fenced;
 pub mod merge;
 mod pipeline;
+mod replicas;
 mod routing;
 
 use std::cell::RefCell;
@@ -21,7 +22,7 @@ use bytes::Bytes;
 use tokio::task::{AbortHandle, spawn_local};
 
 use crate::backend::{Backend, Dialect, Failure, Outcome};
-use crate::config::{self, Endpoint, Source};
+use crate::config::{self, Endpoint, ReadFrom, Source};
 use crate::metrics::PoolMetrics;
 use crate::resp::encode;
 use all_shards::ShardFacts;
@@ -30,6 +31,8 @@ pub use cluster::cluster_masters;
 pub use dedicated::{Blocked, QueuedCommands, Subscriber, Watch};
 pub use fenced::Fenced;
 pub use pipeline::Job;
+use replicas::Replicas;
+pub use replicas::{is_plain_read, replica_forwarder};
 pub use routing::{Forwarder, Inbox, MAX_NOTICE_BYTES, Notice, Tracker, TrackingMode};
 use routing::{Layout, LinkKey, Node, eject};
 
@@ -84,6 +87,7 @@ pub struct Shards {
     layout: RefCell<Rc<Layout>>,
     cluster: Option<Cluster>,
     facts: ShardFacts,
+    replicas: Replicas,
     /// The inner cell is shared by all the shards that this pool has had.
     newest: RefCell<Rc<RefCell<Weak<Self>>>>,
     tasks: RefCell<Vec<AbortHandle>>,
@@ -101,9 +105,13 @@ impl Shards {
             layout: RefCell::new(Rc::new(Layout::of_slots(Vec::new(), &[]))),
             cluster,
             facts: ShardFacts::default(),
+            replicas: Replicas::default(),
             newest: RefCell::default(),
             tasks: RefCell::default(),
         });
+        if pool.data.read_from != ReadFrom::Master {
+            shards.spawn(replicas::monitor(Rc::downgrade(&shards)));
+        }
         if shards.cluster.is_some() {
             shards.spawn(cluster::discover(Rc::downgrade(&shards)));
             return shards;

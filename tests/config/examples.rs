@@ -27,7 +27,7 @@ fn every_example_file_loads() {
 
 #[test]
 fn every_example_in_the_manual_loads() {
-    for page in ["docs/settings.md", "docs/twemproxy.md"] {
+    for page in ["docs/settings.md", "docs/twemproxy.md", "docs/replicas.md"] {
         let text = fs::read_to_string(Path::new(ROOT).join(page)).unwrap();
         let blocks = text.split("```yaml\n").skip(1);
         let files = blocks.map(|block| block.split("```").next().unwrap().to_owned());

@@ -53,6 +53,8 @@ fn a_wrong_value_gets_the_right_form() {
             "from 1",
         ),
         ("locks: none", "4: main.locks", "write false"),
+        ("read_from: replica", "4: main.read_from", "`sentinels`"),
+        ("read_from: replicas", "4: main.read_from", "`replica`?"),
         ("preconnect: 2", "4: main.preconnect", "true or false"),
         ("hash: fnv1a64", "4: main.hash", "did you mean `fnv1a_64`?"),
         (

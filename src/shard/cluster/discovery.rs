@@ -55,7 +55,9 @@ impl Discovery {
             match in_time(self.ask(&endpoint)).await {
                 Ok(ranges) => {
                     self.last_problem = None;
-                    return self.adopt(shards, cluster, &ranges);
+                    self.adopt(shards, cluster, &ranges);
+                    cluster.ranges.replace(ranges);
+                    return;
                 }
                 Err(error) => problems.push(format!("{}: {error}", endpoint.address)),
             }

@@ -27,6 +27,8 @@ pub struct Cluster {
     nodes: RefCell<HashMap<HostPort, Rc<Node>>>,
     /// The node that last gained a slot: it knows so before the others do.
     ask_first: RefCell<Option<HostPort>>,
+    /// As they were last read.
+    ranges: RefCell<Vec<slots::Range>>,
     refresh_wanted: Rc<Notify>,
     /// Signals the end of each attempt to read the slots.
     refreshed: watch::Sender<()>,
@@ -38,9 +40,18 @@ impl Cluster {
             seeds: seeds.to_vec(),
             nodes: RefCell::default(),
             ask_first: RefCell::default(),
+            ranges: RefCell::default(),
             refresh_wanted: Rc::default(),
             refreshed: watch::Sender::new(()),
         }
+    }
+
+    pub fn replicas_of(&self, master: &Node) -> Vec<Endpoint> {
+        let is_master = |at: &HostPort| matches!(&master.address, Address::Tcp { host, port } if *port == at.port && *host == at.host);
+        let ranges = self.ranges.borrow();
+        let own = ranges.iter().find(|range| is_master(&range.master));
+        let replicas = own.into_iter().flat_map(|range| &range.replicas);
+        replicas.filter_map(|at| self.endpoint(at)).collect()
     }
 
     /// Nodes take the first seed's credentials and TLS.

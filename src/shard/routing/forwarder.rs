@@ -18,9 +18,11 @@ use crate::shard::{Place, Shards};
 pub struct Forwarder {
     pub(in crate::shard) shards: Rc<Shards>,
     pub(in crate::shard) links: ClientLinks,
-    /// Only in a Cluster.
-    sequencer: Option<Rc<SlotSequencer>>,
+    /// Takes the commands that do not go straight to their shard, as in a Cluster.
+    diversion: Option<Diversion>,
 }
+
+type Diversion = Rc<dyn Fn(Place, &ClientLinks, &Bytes, SendOptions, ReplyTo)>;
 
 impl Forwarder {
     pub fn new(
@@ -36,14 +38,24 @@ impl Forwarder {
             tracker,
             is_caching_set: false,
         };
-        let sequencer = shards
-            .cluster
-            .as_ref()
-            .map(|_| SlotSequencer::new(Rc::clone(&shards)));
+        let diversion = shards.cluster.as_ref().map(|_| -> Diversion {
+            let sequencer = SlotSequencer::new(Rc::clone(&shards));
+            Rc::new(move |slot, links, frame, options, reply_to| {
+                sequencer.send(slot, links, frame, options, reply_to);
+            })
+        });
         Rc::new(Self {
             shards,
             links,
-            sequencer,
+            diversion,
+        })
+    }
+
+    /// One that finds each command's place as this one does, and then hands it to `diversion`.
+    pub(in crate::shard) fn diverted(&self, diversion: Diversion) -> Rc<Self> {
+        Rc::new(Self {
+            diversion: Some(diversion),
+            ..self.clone()
         })
     }
 
@@ -74,8 +86,8 @@ impl Forwarder {
         options: SendOptions,
         reply_to: ReplyTo,
     ) {
-        if let Some(sequencer) = &self.sequencer {
-            return sequencer.send(place, &self.links, frame, options, reply_to);
+        if let Some(divert) = &self.diversion {
+            return divert(place, &self.links, frame, options, reply_to);
         }
         match layout.node(place) {
             Ok(node) => self.links.send(node, frame, options, reply_to),

@@ -23,7 +23,9 @@ use crate::backend::Dialect;
 use crate::command::{self, Route, Spec};
 use crate::resp::{Limits, Protocol, Request, encode};
 use crate::server::pool::Pool;
-use crate::shard::{Fenced, Forwarder, Job, Refusal, Stop, Subscriber};
+use crate::shard::{
+    Fenced, Forwarder, Job, Refusal, Stop, Subscriber, is_plain_read, replica_forwarder,
+};
 use crate::{config, lock};
 use clients::{Listing, Replying};
 use permission::Permission;
@@ -43,6 +45,10 @@ pub struct Session {
     forwarder: Rc<Forwarder>,
     /// The next data command uses other connections than the last, and must not overtake it.
     has_changed_forwarder: bool,
+    /// For plain reads, in a pool with `read_from`.
+    to_replicas: Option<Rc<Forwarder>>,
+    /// The next command for a master must wait for such a read, which could otherwise see its effect.
+    has_read_from_replica: bool,
     transaction: Transaction,
     subscriber: Option<Box<Subscriber>>,
     tracking: Option<Box<Tracking>>,
@@ -61,11 +67,14 @@ impl Session {
             db: shards.home_db(),
             protocol: Protocol::Resp2,
         };
+        let forwarder = Forwarder::new(shards, dialect, listing.id, None);
         Self {
             generation: pool.generation(),
             is_authenticated: settings.client_credentials.is_none(),
             label: peer.as_bytes().into(),
-            forwarder: Forwarder::new(shards, dialect, listing.id, None),
+            to_replicas: replica_forwarder(&forwarder),
+            has_read_from_replica: false,
+            forwarder,
             has_changed_forwarder: false,
             transaction: Transaction::default(),
             subscriber: None,
@@ -211,8 +220,23 @@ impl Session {
 
     #[inline]
     fn forward(&mut self, spec: &'static Spec, request: Request) -> Step {
-        let alone = std::mem::take(&mut self.has_changed_forwarder);
+        if let Some(to_replicas) = &self.to_replicas
+            && !self.transaction.is_watching()
+            && is_plain_read(spec)
+        {
+            self.has_read_from_replica = true;
+            let alone = std::mem::take(&mut self.has_changed_forwarder);
+            return Step::Data(Job::new(Rc::clone(to_replicas), spec, request, alone));
+        }
+        let alone = self.must_run_alone();
         Step::Data(Job::new(Rc::clone(&self.forwarder), spec, request, alone))
+    }
+
+    /// For the next data command that goes to a master.
+    #[inline]
+    fn must_run_alone(&mut self) -> bool {
+        std::mem::take(&mut self.has_changed_forwarder)
+            | std::mem::take(&mut self.has_read_from_replica)
     }
 
     fn fenced(&mut self, request: Request, may_ask: bool) -> Result<Step, Refusal> {
@@ -227,11 +251,7 @@ impl Session {
         let fenced = Fenced::new(&request, spec, command, lock::fence_clock(), namespace)?;
         let forwarder = Rc::clone(&self.forwarder);
         Ok(if fenced.is_scripted() {
-            Step::Data(Job::fenced(
-                forwarder,
-                fenced,
-                std::mem::take(&mut self.has_changed_forwarder),
-            ))
+            Step::Data(Job::fenced(forwarder, fenced, self.must_run_alone()))
         } else {
             Step::answer(async move { fenced.transact(&forwarder).await })
         })
@@ -275,6 +295,7 @@ impl Session {
         if self.is_caching_set() {
             self.forwarder = self.forwarder.with_caching(true);
         }
+        self.to_replicas = replica_forwarder(&self.forwarder);
         self.has_changed_forwarder = true;
     }
 

@@ -26,6 +26,10 @@ impl Transaction {
         self.queued.is_some()
     }
 
+    pub fn is_watching(&self) -> bool {
+        self.watch.is_some()
+    }
+
     /// For a command that has been refused.
     pub fn mark_failed(&mut self) {
         if let Some(queued) = &mut self.queued {
