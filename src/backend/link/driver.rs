@@ -13,7 +13,7 @@ use super::{Shared, checks};
 use crate::backend::{Backoff, Connection, Error};
 
 /// After handing out this much, the driver lets other tasks run, so that clients can pass it on.
-const TURN_BYTES: usize = 4 * 1024 * 1024;
+const TURN_BYTES: usize = 512 * 1024;
 
 pub(super) async fn run(link: Rc<Shared>) {
     let mut backoff = Backoff::default();

@@ -5,7 +5,7 @@ const ALLOWANCE: usize = 256;
 /// A lock command sets work going for every master.
 const LOCK_COST: usize = 8;
 /// Reading or queueing this much costs as much as a request.
-const BYTES_PER_REQUEST: usize = 4096;
+const BYTES_PER_REQUEST: usize = 1024;
 
 #[derive(Default)]
 pub struct Turn {
