@@ -86,22 +86,34 @@ fn work_under_faults(plan: &Plan, rig: &mut Rig, tally: &Mutex<Tally>) -> (Vec<W
     let mut workers: Vec<Worker> = (0..plan.clients)
         .map(|id| Worker::new(Caller::new(id, rig), plan.locks, plan.seed))
         .collect();
-    let log = thread::scope(|scope| {
+    let take_turn = |worker: &mut Worker| {
+        worker.take_turn();
+        let turn = worker.caller.turns.last().expect("a turn");
+        tally.lock().unwrap().count(turn);
+    };
+    let log = work_during(&mut workers, take_turn, || inflict_faults(plan, rig, tally));
+    (workers, log)
+}
+
+/// Each worker takes turns on a thread of its own until `faults` returns.
+pub fn work_during<W: Send>(
+    workers: &mut [W],
+    take_turn: impl Fn(&mut W) + Sync,
+    faults: impl FnOnce() -> FaultLog,
+) -> FaultLog {
+    thread::scope(|scope| {
         // The workers stop once this is dropped, as it is by a panic too.
         let running = Arc::new(());
-        for worker in &mut workers {
-            let running = Arc::downgrade(&running);
+        for worker in workers {
+            let (running, take_turn) = (Arc::downgrade(&running), &take_turn);
             scope.spawn(move || {
                 while running.strong_count() > 0 {
-                    worker.take_turn();
-                    let turn = worker.caller.turns.last().expect("a turn");
-                    tally.lock().unwrap().count(turn);
+                    take_turn(worker);
                 }
             });
         }
-        inflict_faults(plan, rig, tally)
-    });
-    (workers, log)
+        faults()
+    })
 }
 
 /// Goes on until the plan is met, or until the run has stopped getting nearer to that.

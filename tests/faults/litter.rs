@@ -5,9 +5,8 @@
 //! late, because nothing is promised of a clean-up that is lost or whose proxy dies.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::thread::{self, sleep};
+use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use rand::rngs::StdRng;
@@ -18,7 +17,7 @@ use testbed::wait_until;
 
 use crate::caller::Caller;
 use crate::checker::{Violation, check_litter, check_safety};
-use crate::harness::{FaultLog, VIOLATIONS_SHOWN, print_violation};
+use crate::harness::{FaultLog, VIOLATIONS_SHOWN, print_violation, work_during};
 use crate::history::{Command, Millis, Reply, Turn};
 use crate::rig::{GROUP_SIZE, Guard, PROXIES, Rig};
 use crate::schedule::{Fault, Harm, Step};
@@ -58,19 +57,8 @@ pub fn run(seed: u64, rounds: usize) {
         wait_until("a first grant", || workers[0].lock(proxy, LONG_TTL));
         workers[0].call(Command::Unlock);
     }
-    let log = thread::scope(|scope| {
-        // The workers stop once this is dropped, as it is by a panic too.
-        let running = Arc::new(());
-        for worker in &mut workers {
-            let running = Arc::downgrade(&running);
-            scope.spawn(move || {
-                while running.strong_count() > 0 {
-                    worker.take_turn();
-                }
-            });
-        }
-        inflict_faults(&mut rig, seed, rounds)
-    });
+    let faults = || inflict_faults(&mut rig, seed, rounds);
+    let log = work_during(&mut workers, Worker::take_turn, faults);
     let turns: Vec<Turn> = workers.into_iter().flat_map(|w| w.caller.turns).collect();
 
     let mut violations = what_stays(&rig, &turns);
