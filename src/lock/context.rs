@@ -37,6 +37,8 @@ pub struct Context {
     pub open_until: Cell<Option<Instant>>,
     /// `None` while no master has told its time, as when an ACL hides it.
     pub masters_time: Cell<Option<MastersTime>>,
+    /// Until then, renewals have lately had to queue for so long that no more are taken on.
+    pub renewals_behind_until: Cell<Option<Instant>>,
     /// Wakes the monitor: something is new about a master.
     pub news: Notify,
     /// The monitor has reconsidered the masters' standings.

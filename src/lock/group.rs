@@ -1,10 +1,12 @@
 //! The masters that vote on a lock, and what this worker is doing with them.
 
+use std::cmp::Reverse;
 use std::fmt::Write;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::context::Context;
+use super::load::{Claim, Throttle};
 use super::master::{Call, Master};
 use super::membership::Standing;
 use super::names::{Names, NoQuorum};
@@ -26,6 +28,7 @@ pub struct Group {
     pub masters: Vec<Rc<Master>>,
     pub context: Rc<Context>,
     pub names: Rc<Names>,
+    pub throttle: Rc<Throttle>,
 }
 
 impl Group {
@@ -35,7 +38,52 @@ impl Group {
             masters,
             context,
             names: Rc::default(),
+            throttle: Rc::default(),
         })
+    }
+
+    /// Does some work with the masters once it is this claim's turn.
+    pub async fn in_turn<T>(
+        &self,
+        claim: Claim,
+        work: impl AsyncFnOnce() -> Result<T, NoQuorum>,
+    ) -> Result<T, NoQuorum> {
+        let host = &self.context.host;
+        let (_permit, began) = match self.throttle.try_permit() {
+            Some(permit) => (permit, None),
+            None => {
+                Branch::Throttled.reach();
+                let too_many = || {
+                    self.overloaded(
+                        "too many lock commands are waiting for the masters; send fewer at once",
+                    )
+                };
+                let queued = self.throttle.enqueue(claim).ok_or_else(too_many)?;
+                (queued.await.map_err(|_| locks_moved())??, Some(host.now()))
+            }
+        };
+        let result = work().await;
+        if let Some(began) = began {
+            let round_trips = self.masters.iter().map(|it| Reverse(it.round_trip.get()));
+            let Reverse(round_trip) = Quorum::of(&self.masters)
+                .reaches(round_trips)
+                .unwrap_or_default();
+            let timeout = self.context.rules.get().timeout;
+            self.throttle
+                .observe(host.now() - began, round_trip, timeout);
+        }
+        if result.is_err()
+            && self.throttle.has_queue()
+            && !self.has_quorum_of(Standing::is_worth_asking)
+        {
+            self.throttle.fail_all(&self.lack_of_voters());
+        }
+        result
+    }
+
+    pub fn overloaded(&self, cause: &str) -> NoQuorum {
+        self.context.metrics.locks.overloaded.increment();
+        NoQuorum(format!("the proxy is overloaded: {cause}"))
     }
 
     /// Queues the operation for every master at once.
@@ -129,11 +177,7 @@ impl Group {
                 false => since + patience,
             };
             if now >= deadline || !self.may_regain_quorum(since) {
-                let answer = |master: &Rc<Master>| match master.standing().votes() {
-                    true => Answer::Done,
-                    false => Answer::NoVote,
-                };
-                return Err(self.no_quorum(&self.masters.iter().map(answer).collect::<Vec<_>>()));
+                return Err(self.lack_of_voters());
             }
             self.masters.iter().for_each(|master| master.hurry());
             host.until(deadline, self.context.reviewed.notified()).await;
@@ -156,6 +200,14 @@ impl Group {
         } else {
             Ok(now)
         }
+    }
+
+    fn lack_of_voters(&self) -> NoQuorum {
+        let answer = |master: &Rc<Master>| match master.standing().votes() {
+            true => Answer::Done,
+            false => Answer::NoVote,
+        };
+        self.no_quorum(&self.masters.iter().map(answer).collect::<Vec<_>>())
     }
 
     /// Says how many masters voted, how many must, and what kept each of the others from it.

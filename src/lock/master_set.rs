@@ -16,6 +16,7 @@ use super::names::Names;
 use super::quorum::by_master;
 use super::rules::Rules;
 use super::signal::Signal;
+use super::tickets::keep_tickets;
 use super::wire::Key;
 use crate::backend::{Backend, Dialect};
 use crate::config;
@@ -49,6 +50,7 @@ impl MasterSet {
             pool,
             open_until: Cell::new(None),
             masters_time: Cell::new(None),
+            renewals_behind_until: Cell::new(None),
             news: Notify::new(),
             reviewed: Notify::new(),
             retired: Signal::default(),
@@ -65,6 +67,7 @@ impl MasterSet {
                 tasks.push(host.start(drive(Rc::clone(master))));
                 tasks.push(host.start(wake_waiters(Rc::clone(&group.names), Rc::clone(master))));
             }
+            tasks.push(host.start(keep_tickets(Rc::clone(&group))));
             groups.push(group);
         }
         tasks.push(host.start(VoteMonitor::new(&plan, &groups, Rc::clone(&context)).run()));

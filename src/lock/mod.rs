@@ -9,8 +9,8 @@
 //! | One pool | `service` |
 //! | RESP in and out | `commands/` |
 //! | What each command does | `ops/` |
-//! | One placement | `master_set`, `monitor` |
-//! | One group of masters | `group`, `names` |
+//! | One placement | `master_set`, `monitor`, `tickets` |
+//! | One group of masters | `group`, `load/`, `names` |
 //! | One master | `master/` |
 //! | What those share | `context`, `host`, `signal` |
 //! | Pure decisions | `membership/`, `quorum/`, `fence`, `rules` |
@@ -22,6 +22,7 @@ mod context;
 mod fence;
 mod group;
 mod host;
+mod load;
 mod master;
 mod master_set;
 mod membership;
@@ -35,6 +36,7 @@ mod signal;
 pub mod simulation;
 mod survey;
 mod system;
+mod tickets;
 mod wire;
 
 pub use commands::{Command, Reply, Verb};

@@ -4,7 +4,7 @@
 //! of the queue goes to the masters. Those behind it that will not wait mostly take its answer.
 
 use std::cell::{Cell, RefCell};
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Deref;
 use std::pin::pin;
 use std::rc::Rc;
@@ -23,6 +23,9 @@ pub struct NoQuorum(pub String);
 #[derive(Default)]
 pub struct Names {
     records: RefCell<HashMap<Key, Rc<Name>>>,
+    /// The names for which this worker has a place in the masters' line.
+    tickets: RefCell<BTreeSet<Key>>,
+    ticket_taken: Notify,
     /// Raised by the first ticket, so that pools where nobody waits subscribe to nothing.
     pub needs_notices: Signal,
 }
@@ -36,7 +39,8 @@ pub struct Name {
     decided: Notify,
     /// How many of the queue have WAIT.
     pub waiters: Cell<usize>,
-    pub has_ticket: Cell<bool>,
+    /// How many the ticket says. Without one, 0.
+    pub on_ticket: Cell<usize>,
     /// Keeps one wake-up for a head that is in the middle of an attempt.
     pub wake_up: Notify,
     pub renewals: RefCell<Vec<(Token, Task)>>,
@@ -85,13 +89,18 @@ impl Names {
         self.with(key, |name| name.wake_up.notify_one());
     }
 
-    /// Sorted, so that a simulation repeats.
     pub fn with_tickets(&self) -> Vec<Key> {
-        let records = self.records.borrow();
-        let waiting = records.iter().filter(|(_, name)| name.has_ticket.get());
-        let mut keys: Vec<Key> = waiting.map(|(key, _)| key.clone()).collect();
-        keys.sort_unstable();
-        keys
+        self.tickets.borrow().iter().cloned().collect()
+    }
+
+    pub fn ticket_count(&self) -> usize {
+        self.tickets.borrow().len()
+    }
+
+    pub async fn any_ticket(&self) {
+        while self.ticket_count() == 0 {
+            self.ticket_taken.notified().await;
+        }
     }
 }
 
@@ -147,6 +156,21 @@ impl Name {
                 turn = &mut turn => return answer().unwrap_or(Turn::Taken(turn)),
             }
         }
+    }
+}
+
+impl OpenName {
+    pub fn take_ticket(&self) {
+        if self.on_ticket.replace(self.waiters.get()) == 0 {
+            self.names.tickets.borrow_mut().insert(self.key.clone());
+            self.names.ticket_taken.notify_one();
+            self.names.needs_notices.raise();
+        }
+    }
+
+    /// Tells whether there was one.
+    pub fn give_up_ticket(&self) -> bool {
+        self.on_ticket.replace(0) > 0 && self.names.tickets.borrow_mut().remove(&self.key)
     }
 }
 

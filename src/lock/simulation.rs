@@ -15,6 +15,7 @@ pub enum Rule {
     RuleOutBeforeEnding,
     SecondReading,
     LongestWait,
+    KeepTickets,
 }
 
 /// A rare path, which the simulator must reach.
@@ -33,6 +34,8 @@ pub enum Branch {
     ScriptForgotten,
     MarkerGone,
     MasterSilent,
+    WaiterWokenByTicket,
+    Throttled,
     AnsweredByHead,
 }
 
@@ -53,10 +56,16 @@ mod hooks {
         #[inline]
         pub fn reach(self) {}
     }
+
+    #[inline]
+    pub fn narrowed(window: usize) -> usize {
+        window
+    }
 }
 
+pub(super) use hooks::narrowed;
 #[cfg(feature = "simulation")]
-pub use hooks::{leave_out, take_counts};
+pub use hooks::{leave_out, narrow_to, take_counts};
 
 #[cfg(feature = "simulation")]
 mod hooks {
@@ -67,6 +76,7 @@ mod hooks {
 
     thread_local! {
         static LEFT_OUT: Cell<Option<Rule>> = Cell::default();
+        static WINDOW: Cell<Option<usize>> = Cell::default();
         static COUNTS: RefCell<BTreeMap<Branch, u64>> = RefCell::default();
     }
 
@@ -84,6 +94,15 @@ mod hooks {
 
     pub fn leave_out(rule: Option<Rule>) {
         LEFT_OUT.set(rule);
+    }
+
+    /// Lets a handful of clients overload a worker.
+    pub fn narrow_to(window: Option<usize>) {
+        WINDOW.set(window);
+    }
+
+    pub fn narrowed(window: usize) -> usize {
+        WINDOW.get().unwrap_or(window)
     }
 
     pub fn take_counts() -> BTreeMap<Branch, u64> {

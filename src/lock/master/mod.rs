@@ -9,7 +9,7 @@ use std::cell::{Cell, Ref, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
@@ -37,6 +37,8 @@ pub struct Master {
     standing: RefCell<Standing>,
     queue: RefCell<VecDeque<Rc<Call>>>,
     in_flight: Cell<usize>,
+    /// The shortest that a probe has taken on this connection.
+    pub round_trip: Cell<Duration>,
     probe: RefCell<Option<Probe>>,
     driver: Cell<Option<Waker>>,
     hurry: Notify,
@@ -53,6 +55,7 @@ impl Master {
             standing: RefCell::new(Standing::Starting),
             queue: RefCell::default(),
             in_flight: Cell::new(0),
+            round_trip: Cell::default(),
             probe: RefCell::default(),
             driver: Cell::default(),
             hurry: Notify::new(),

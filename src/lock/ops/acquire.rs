@@ -5,6 +5,7 @@ use std::time::Duration;
 use super::attempt::{Attempt, Grant, Refusal};
 use super::request::LockRequest;
 use crate::lock::group::Group;
+use crate::lock::load::Claim;
 use crate::lock::names::{Decision, NoQuorum, OpenName, Turn};
 use crate::lock::quorum::tally::Acquire;
 use crate::lock::simulation::{Branch, Rule};
@@ -27,6 +28,7 @@ pub async fn acquire(
     group: &Group,
     key: &Key,
     request: &LockRequest,
+    claim: Claim,
 ) -> Result<Acquired, NoQuorum> {
     let (host, rules) = (&group.context.host, group.context.rules.get());
     let (name, timeout) = (group.names.open(key), rules.timeout_for(request.ttl));
@@ -40,7 +42,9 @@ pub async fn acquire(
     let attempts = async {
         let (mut give_up, mut retries) = (None, rules.retry_count);
         loop {
-            let acquired = contend(group, key, request, None).await?;
+            let acquired = group
+                .in_turn(claim, async || contend(group, key, request, None).await)
+                .await?;
             if !matches!(acquired, Acquired::Refused(refusal) if refusal.was_split) || retries == 0
             {
                 return Ok(acquired);
@@ -86,6 +90,12 @@ pub async fn contend(
     let (mut give_up, mut must_reserve, mut may_reconnect) = (None, false, true);
     loop {
         let asked = group.await_quorum(timeout).await?;
+        let is_behind = group.context.renewals_behind_until.get() > Some(asked);
+        if is_behind && request.keepalive.is_some() {
+            return Err(group.overloaded(
+                "it has all the KEEPALIVE locks that it can renew in time; use longer ttls, or add masters",
+            ));
+        }
         let give_up = *give_up.get_or_insert(asked + timeout);
         let mut attempt = Attempt::new(group, key, request, asked);
         let verdict = match must_reserve && Rule::ReserveAfterLowFence.applies() {

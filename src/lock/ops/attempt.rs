@@ -66,7 +66,7 @@ impl<'a> Attempt<'a> {
         self.propose_fence()?;
         let owner = &self.request.owner;
         let acquire = Operation::acquire(self.key, self.token(), owner, self.ttl, ticket);
-        Ok(self.ask(acquire).await)
+        Ok(self.ask(acquire, tally::acquire).await)
     }
 
     /// For when other names keep moving the mark. A reservation keeps the mark as it was, so a
@@ -80,7 +80,7 @@ impl<'a> Attempt<'a> {
         let life = context.rules.get().reservation_life(self.timeout);
         let place = ticket.map_or(Place::None, |_| Place::Ticket);
         let reserve = Operation::reserve(key, self.token(), revision, life, place);
-        let verdict = self.ask(reserve).await;
+        let verdict = self.ask(reserve, tally::acquire).await;
         if verdict != Acquire::Won {
             return Ok(verdict);
         }
@@ -93,7 +93,7 @@ impl<'a> Attempt<'a> {
         self.propose_fence()?;
         let (token, owner) = (self.token(), &self.request.owner);
         let confirm = Operation::confirm(key, token, owner, self.ttl, revision, Purpose::NewHold);
-        let verdict = self.ask(confirm).await;
+        let verdict = self.ask(confirm, tally::confirm).await;
         if verdict == Acquire::Won {
             Branch::GrantedAfterReserving.reach();
         }
@@ -137,12 +137,14 @@ impl<'a> Attempt<'a> {
         self.group.no_quorum(&self.answers())
     }
 
-    async fn ask(&mut self, operation: Operation) -> Acquire {
+    async fn ask(
+        &mut self,
+        operation: Operation,
+        tally: fn(&[Answer]) -> Option<Acquire>,
+    ) -> Acquire {
         let (group, place) = (self.group, usize::from(self.calls[0].is_some()));
         let call = self.calls[place].insert(group.ask(operation));
-        group
-            .verdict(call, self.asked + self.timeout, tally::acquire)
-            .await
+        group.verdict(call, self.asked + self.timeout, tally).await
     }
 
     fn propose_fence(&mut self) -> Result<(), NoQuorum> {

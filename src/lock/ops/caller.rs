@@ -2,9 +2,12 @@
 
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::task::{Context, Poll, Waker};
 
+use crate::lock::load::{Claim, Class};
 use crate::lock::signal::Signal;
+use crate::lock::wire::{Key, quick_hash};
 
 /// Dropping it ends the renewal of its locks.
 #[derive(Default)]
@@ -12,9 +15,19 @@ pub struct Caller(Rc<CallerState>);
 
 #[derive(Default)]
 pub struct CallerState {
+    id: CallerId,
     pub(super) is_gone: Signal,
     has_lost: Cell<bool>,
     connection: OnceCell<Waker>,
+}
+
+struct CallerId(usize);
+
+impl Default for CallerId {
+    fn default() -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        Self(NEXT.fetch_add(1, Ordering::Relaxed))
+    }
 }
 
 impl Caller {
@@ -34,6 +47,12 @@ impl Caller {
 }
 
 impl CallerState {
+    /// Its place among those who wait for the masters.
+    pub(super) fn claim(&self, class: Class, key: &Key) -> Claim {
+        let (id, name) = (self.id.0, quick_hash(key));
+        Claim::Client { id, class, name }
+    }
+
     pub(super) fn report_loss(&self) {
         self.has_lost.set(true);
         self.connection.get().inspect(|waker| waker.wake_by_ref());

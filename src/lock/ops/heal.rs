@@ -37,6 +37,10 @@ pub async fn heal(
             return;
         };
         tended.push(master);
+        // Under load it is left to a later extension.
+        let Some(_permit) = group.throttle.try_permit() else {
+            return;
+        };
         let name = group.names.open(&key);
         // Two heals at once would only be in each other's way.
         if name.is_being_healed.replace(true) {

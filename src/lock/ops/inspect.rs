@@ -8,6 +8,7 @@ use futures::future::join_all;
 
 use super::release::{await_release, release};
 use crate::lock::group::Group;
+use crate::lock::load::Claim;
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::{MasterId, Quorum, by_master, is_quorum, tally};
@@ -25,8 +26,10 @@ pub struct Holding {
 }
 
 /// `None` when the lock is free.
-pub async fn inspect(group: &Group, key: &Key) -> Result<Option<Holding>, NoQuorum> {
-    let call = look(group, key).await?;
+pub async fn inspect(group: &Group, key: &Key, claim: Claim) -> Result<Option<Holding>, NoQuorum> {
+    let call = group
+        .in_turn(claim, async || look(group, key).await)
+        .await?;
     let waiters_here = group.names.with(key, |name| name.waiters.get());
     let holding = holding(&call.answers());
     Ok(holding.map(|holding| Holding {
@@ -37,8 +40,10 @@ pub async fn inspect(group: &Group, key: &Key) -> Result<Option<Holding>, NoQuor
 
 /// Breaks only the holders that it saw, so a lock that changes hands meanwhile is left alone.
 /// Tells whether there was one to break.
-pub async fn break_lock(group: &Group, key: &Key) -> Result<bool, NoQuorum> {
-    let call = look(group, key).await?;
+pub async fn break_lock(group: &Group, key: &Key, claim: Claim) -> Result<bool, NoQuorum> {
+    let call = group
+        .in_turn(claim, async || look(group, key).await)
+        .await?;
     let was_held = holding(&call.answers()).is_some();
     let holders: BTreeSet<Vec<u8>> = sightings(&call.answers())
         .filter_map(|(_, seen)| seen.holder.clone())

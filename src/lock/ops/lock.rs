@@ -13,6 +13,7 @@ use super::wait::wait;
 use super::{Failure, Outcome, counted};
 use crate::lock::context::Context;
 use crate::lock::group::{Group, locks_moved};
+use crate::lock::load::{Claim, Class};
 use crate::lock::names::NoQuorum;
 use crate::lock::wire::{Ending, Key, millis};
 
@@ -49,13 +50,14 @@ pub async fn lock(
 ) -> Result<Outcome, Failure> {
     let (context, metrics) = (&group.context, &group.context.metrics.locks);
     check(request, context).map_err(Failure::Refused)?;
+    let claim = caller.claim(Class::Acquire, &key);
     let (acquired, latency) = match request.wait.is_zero() {
         true => (
-            acquire(group, &key, request).await,
+            acquire(group, &key, request, claim).await,
             &metrics.acquire_latency,
         ),
         false => (
-            Box::pin(wait_unless_dismissed(group, &key, request)).await?,
+            Box::pin(wait_unless_dismissed(group, &key, request, claim)).await?,
             &metrics.wait_latency,
         ),
     };
@@ -101,6 +103,7 @@ async fn wait_unless_dismissed(
     group: &Rc<Group>,
     key: &Key,
     request: &LockRequest,
+    claim: Claim,
 ) -> Result<Result<Acquired, NoQuorum>, Failure> {
     let context = &group.context;
     let waiters = &context.metrics.locks.waiters;
@@ -118,6 +121,6 @@ async fn wait_unless_dismissed(
             Err(Failure::Refused(fault.to_owned()))
         }
         () = context.retired.raised() => Ok(Err(locks_moved())),
-        acquired = wait(group, key, request) => Ok(acquired),
+        acquired = wait(group, key, request, claim) => Ok(acquired),
     }
 }

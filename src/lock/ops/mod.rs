@@ -16,10 +16,10 @@ mod wait;
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::load::Class;
 use super::master_set::MasterSet;
 use super::names::NoQuorum;
 use super::rules::Lease;
-use super::wire::Ending;
 use crate::metrics::Outcomes;
 use crate::resp::encode::quoted;
 
@@ -73,12 +73,13 @@ pub async fn run(
         return Err(Failure::Refused(fault.to_owned()));
     }
     let metrics = &masters.context.metrics.locks;
+    let claim = |class| caller.claim(class, &key);
     // The rare commands are boxed, to keep the common ones' futures small.
     Ok(match action {
         Action::Lock(request) => lock::lock(group, key, &request, caller).await?,
         Action::Unlock(token) => {
             let was_held = match token {
-                Some(token) => release::release(group, &key, token, Ending::Released).await,
+                Some(token) => release::unlock(group, &key, token, claim(Class::Holder)).await,
                 None => Ok(false),
             };
             let was_held = counted(&metrics.unlock, was_held, |was_held| *was_held)?;
@@ -86,14 +87,19 @@ pub async fn run(
         }
         Action::Extend(token, extension) => {
             let lease = match token {
-                Some(token) => extend::extend(group, &key, token, extension).await.lease,
+                Some(token) => {
+                    let extend = async || extend::extend(group, &key, token, extension).await.lease;
+                    group.in_turn(claim(Class::Holder), extend).await
+                }
                 None => Ok(None),
             };
             Outcome::Extended(counted(&metrics.extend, lease, Option::is_some)?)
         }
-        Action::Info => Outcome::Info(Box::pin(inspect::inspect(group, &key)).await?),
+        Action::Info => {
+            Outcome::Info(Box::pin(inspect::inspect(group, &key, claim(Class::Inspection))).await?)
+        }
         Action::Break => {
-            let was_held = Box::pin(inspect::break_lock(group, &key)).await?;
+            let was_held = Box::pin(inspect::break_lock(group, &key, claim(Class::Holder))).await?;
             if was_held {
                 metrics.breaks.increment();
                 tracing::warn!("lock {} was broken by LOCKBREAK", quoted(&name));
@@ -101,7 +107,8 @@ pub async fn run(
             Outcome::Ended { was_held }
         }
         Action::Scan(request) => {
-            let (cursor, names) = Box::pin(scan::scan(masters, &request)).await?;
+            let (cursor, names) =
+                Box::pin(scan::scan(masters, &request, claim(Class::Inspection))).await?;
             Outcome::Listed { cursor, names }
         }
     })

@@ -4,12 +4,33 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use crate::lock::group::Group;
+use crate::lock::load::Claim;
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::Quorum;
 use crate::lock::quorum::tally::{self, Release};
 use crate::lock::simulation::{Branch, Rule};
 use crate::lock::wire::{Answer, Ending, Key, Operation, Token};
+
+pub async fn unlock(
+    group: &Group,
+    key: &Key,
+    token: Token,
+    claim: Claim,
+) -> Result<bool, NoQuorum> {
+    let mut is_sent = false;
+    let release = async || {
+        is_sent = true;
+        release(group, key, token, Ending::Released).await
+    };
+    let was_held = group.in_turn(claim, release).await;
+    if !is_sent {
+        // Masters that are away get it when they return, and a renewal must end in any case.
+        let may_raise_marks = group.context.has_reached(token.fence());
+        send_release(group, key, token, Ending::Released, may_raise_marks);
+    }
+    was_held
+}
 
 /// Tells whether the lock was held with this token.
 ///

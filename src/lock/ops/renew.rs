@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::attempt::Grant;
 use super::caller::CallerState;
-use super::extend::{Extended, extend};
+use super::extend::extend;
 use crate::lock::group::Group;
+use crate::lock::load::Claim;
 use crate::lock::names::{Name, OpenName};
 use crate::lock::rules::Lease;
 use crate::lock::simulation::Branch;
@@ -17,7 +18,13 @@ use crate::resp::encode;
 const RENEW_AFTER_PART: u32 = 3;
 /// The connection is closed with this part of the lease left, so that the holder hears in time.
 const WARNING_PART: u32 = 10;
-const LONGEST_RETRY_PAUSE: Duration = Duration::from_millis(100);
+/// The first renewal is early by up to this part, so that locks taken together drift apart.
+const SPREAD_PART: u32 = 12;
+/// A renewal that has to queue for this part of its lease shows that there are too many.
+const BEHIND_PART: u32 = 20;
+const BEHIND_FOR: Duration = Duration::from_secs(1);
+const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(20);
+const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(2);
 
 /// Renews to `ttl` from now, again and again, for at most `limit`.
 pub fn keep_alive(
@@ -73,48 +80,64 @@ impl Renewal {
 
     /// `Ok` when the lock was released, or the limit was reached.
     async fn renew_until_over(&self, mut lease: Lease) -> Result<(), String> {
+        let host = &self.group.context.host;
+        let mut early = host.random_part(lease.validity / SPREAD_PART);
         loop {
             let span = lease.validity.min(self.ttl);
             let due = lease.from + span / RENEW_AFTER_PART;
             if due >= self.stop_at {
                 return Ok(());
             }
-            self.group.context.host.timer(due).await;
-            let mut trouble = "the masters did not answer in time".to_owned();
-            let last_moment = lease.end() - span / WARNING_PART;
-            match self
-                .group
-                .context
-                .host
-                .until(last_moment, self.renew(&mut trouble))
+            host.timer(due - std::mem::take(&mut early)).await;
+            let mut trouble = None;
+            let deadline = lease.end() - span / WARNING_PART;
+            // Boxed, so that a lock that is not being renewed just now takes little room.
+            match host
+                .until(deadline, Box::pin(self.renew(deadline, &mut trouble)))
                 .await
             {
                 Some(Ok(Some(renewed))) => lease = renewed,
                 Some(Ok(None)) => return Ok(()),
                 Some(Err(cause)) => return Err(cause.to_owned()),
-                None => return Err(trouble),
+                None => return Err(trouble.unwrap_or("the masters did not answer in time".into())),
             }
         }
     }
 
     /// Tries until the masters give a verdict. `None` when the lock was released.
-    async fn renew(&self, trouble: &mut String) -> Result<Option<Lease>, &'static str> {
+    async fn renew(
+        &self,
+        deadline: Instant,
+        trouble: &mut Option<String>,
+    ) -> Result<Option<Lease>, &'static str> {
+        let (context, host) = (&self.group.context, &self.group.context.host);
+        let mut pause = FIRST_RETRY_PAUSE;
         loop {
-            let extension = Extension::To(self.ttl);
-            let Extended { lease, ending } =
-                extend(&self.group, &self.name.key, self.token, extension).await;
+            let (queued, mut ending) = (host.now(), None);
+            let renew = async || {
+                let now = host.now();
+                if now - queued > self.ttl / BEHIND_PART {
+                    context.renewals_behind_until.set(Some(now + BEHIND_FOR));
+                }
+                let extension = Extension::To(self.ttl);
+                let extended = extend(&self.group, &self.name.key, self.token, extension).await;
+                ending = extended.ending;
+                extended.lease
+            };
+            let lease = self.group.in_turn(Claim::Renewal { deadline }, renew).await;
             match (ending, lease) {
                 (Some(Ending::Released), _) => return Ok(None),
                 (Some(_), _) => return Err("it was broken by LOCKBREAK"),
                 (None, Ok(Some(lease))) => return Ok(Some(lease)),
                 (None, Ok(None)) => return Err("the masters no longer have it"),
-                (None, Err(no_quorum)) => *trouble = no_quorum.0,
+                (None, Err(no_quorum)) => *trouble = Some(no_quorum.0),
             }
-            self.group
-                .context
-                .host
-                .sleep((self.ttl / 20).min(LONGEST_RETRY_PAUSE))
-                .await;
+            // The less time is left, the sooner it tries again.
+            let most = pause
+                .min((deadline - host.now()) / 4)
+                .max(Duration::from_millis(2));
+            host.sleep(most / 2 + host.random_part(most / 2)).await;
+            pause = (pause * 2).min(LONGEST_RETRY_PAUSE);
         }
     }
 }

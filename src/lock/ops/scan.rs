@@ -8,6 +8,7 @@ use futures::future::join_all;
 use super::inspect::inspect;
 use super::request::{MAX_NAME_BYTES, ScanRequest};
 use crate::lock::group::Group;
+use crate::lock::load::Claim;
 use crate::lock::master_set::MasterSet;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::MasterId;
@@ -48,7 +49,11 @@ impl Cursor {
 }
 
 /// Returns the next cursor, and names.
-pub async fn scan(set: &MasterSet, scan: &ScanRequest) -> Result<(u64, Vec<Vec<u8>>), NoQuorum> {
+pub async fn scan(
+    set: &MasterSet,
+    scan: &ScanRequest,
+    claim: Claim,
+) -> Result<(u64, Vec<Vec<u8>>), NoQuorum> {
     let masters: Vec<(&Rc<Group>, usize)> = (set.groups.iter())
         .flat_map(|group| (0..group.masters.len()).map(move |index| (group, index)))
         .collect();
@@ -62,7 +67,11 @@ pub async fn scan(set: &MasterSet, scan: &ScanRequest) -> Result<(u64, Vec<Vec<u
         cursor.has_skipped &= index > 0;
         let began_group = start <= (cursor.master - index, 0);
         let list = Operation::list(cursor.position, &pattern, scan.page_size);
-        let page = read_page(group, MasterId(index), list).await?;
+        let page = group
+            .in_turn(claim, async || {
+                read_page(group, MasterId(index), list).await
+            })
+            .await?;
         let found = page
             .iter()
             .flat_map(|page| &page.keys)
@@ -76,7 +85,7 @@ pub async fn scan(set: &MasterSet, scan: &ScanRequest) -> Result<(u64, Vec<Vec<u
             }
             // Earlier calls are taken to have listed the locks that earlier masters have now.
             let is_new = began_group || cursor.has_skipped;
-            let holding = inspect(group, &key).await?;
+            let holding = inspect(group, &key, claim).await?;
             let is_due = holding
                 .is_some_and(|held| is_new || held.masters.first() >= Some(&MasterId(index)));
             Ok(is_due.then(|| name.to_vec()))

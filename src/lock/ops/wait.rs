@@ -8,17 +8,27 @@ use super::acquire::{Acquired, as_head, contend};
 use super::attempt::Refusal;
 use super::request::LockRequest;
 use crate::lock::group::Group;
+use crate::lock::load::Claim;
 use crate::lock::names::{NoQuorum, OpenName};
+use crate::lock::tickets::TICKET_LEASE;
 use crate::lock::wire::{Key, Operation, Ticket};
 
-/// With its refresh interval, this keeps the delay from a dead proxy's ticket under a second.
-const TICKET_LEASE: Duration = Duration::from_millis(720);
-const TICKET_REFRESH: Duration = Duration::from_millis(240);
-/// For when no notice can be expected: a foreign holder, or no quorum.
+/// `tickets` wakes a waiter when its lock is free, so this only mends what that cannot see.
+const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+const LONGEST_SPLIT_PAUSE: Duration = Duration::from_millis(240);
+const LONGEST_TROUBLE_PAUSE: Duration = Duration::from_millis(400);
+/// For a foreign holder, who sends no notice.
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// With more names than this, each is polled less often.
+const NAMES_POLLED: usize = 32;
 const MILLISECOND: Duration = Duration::from_millis(1);
 
-pub async fn wait(group: &Group, key: &Key, request: &LockRequest) -> Result<Acquired, NoQuorum> {
+pub async fn wait(
+    group: &Group,
+    key: &Key,
+    request: &LockRequest,
+    claim: Claim,
+) -> Result<Acquired, NoQuorum> {
     let (host, waiter) = (&group.context.host, Waiter::join(group, key));
     let deadline = request.received + request.wait;
     let Some(_turn) = host.until(deadline, waiter.name.turn.lock()).await else {
@@ -27,19 +37,23 @@ pub async fn wait(group: &Group, key: &Key, request: &LockRequest) -> Result<Acq
     };
     // Most locks are free, and a first try without a ticket leaves nothing to withdraw.
     let mut needs_ticket = !waiter.came_first;
+    let mut trouble_pause = Duration::ZERO;
     let mut split_pause = group.context.rules.get().retry_delay.max(MILLISECOND);
     loop {
-        let outcome = waiter.attempt(request, needs_ticket).await;
+        let outcome = waiter.attempt(request, claim, needs_ticket).await;
         let pause = match &outcome {
             Ok(Acquired::Granted(_)) => return outcome,
             Ok(_) if !needs_ticket => Duration::ZERO,
             Ok(Acquired::Refused(refusal)) if refusal.was_split => {
                 let pause = host.random_part(split_pause);
-                split_pause = (split_pause * 2).min(TICKET_REFRESH);
-                pause.min(pause_after(refusal))
+                split_pause = (split_pause * 2).min(LONGEST_SPLIT_PAUSE);
+                pause.min(waiter.pause_after(refusal))
             }
-            Ok(Acquired::Refused(refusal)) => pause_after(refusal),
-            Err(_) => POLL_INTERVAL,
+            Ok(Acquired::Refused(refusal)) => waiter.pause_after(refusal),
+            Err(_) => {
+                trouble_pause = (trouble_pause * 2).clamp(POLL_INTERVAL, LONGEST_TROUBLE_PAUSE);
+                trouble_pause / 2 + host.random_part(trouble_pause / 2)
+            }
         };
         needs_ticket = true;
         if !pause.is_zero() {
@@ -50,17 +64,6 @@ pub async fn wait(group: &Group, key: &Key, request: &LockRequest) -> Result<Acq
             return outcome;
         }
     }
-}
-
-fn pause_after(refusal: &Refusal) -> Duration {
-    let longest = if refusal.is_foreign {
-        POLL_INTERVAL
-    } else {
-        TICKET_REFRESH
-    };
-    refusal
-        .frees_in
-        .map_or(longest, |ttl| longest.min(ttl.saturating_add(MILLISECOND)))
 }
 
 /// Leaves the line when it is dropped, however its wait ended.
@@ -88,21 +91,23 @@ impl<'a> Waiter<'a> {
     async fn attempt(
         &self,
         request: &LockRequest,
+        claim: Claim,
         with_ticket: bool,
     ) -> Result<Acquired, NoQuorum> {
-        let ticket = with_ticket.then(|| {
-            self.group.names.needs_notices.raise();
-            self.name.has_ticket.set(true);
-            Ticket {
-                arrival_us: self.arrival_us,
-                waiters: self.name.waiters.get(),
-                lease: TICKET_LEASE,
-            }
+        let attempts = self.group.in_turn(claim, async || {
+            let ticket = with_ticket.then(|| {
+                self.name.take_ticket();
+                Ticket {
+                    arrival_us: self.arrival_us,
+                    waiters: self.name.waiters.get(),
+                    lease: TICKET_LEASE,
+                }
+            });
+            // This attempt answers every wake-up so far.
+            self.name.wake_up.notified().now_or_never();
+            contend(self.group, &self.name.key, request, ticket).await
         });
-        // This attempt answers every wake-up so far.
-        self.name.wake_up.notified().now_or_never();
         let timeout = self.group.context.rules.get().timeout_for(request.ttl);
-        let attempts = contend(self.group, &self.name.key, request, ticket);
         let outcome = as_head(&self.name, request, timeout, attempts).await;
         if outcome.is_err() {
             // A head that cannot win must not block those who can.
@@ -111,8 +116,28 @@ impl<'a> Waiter<'a> {
         outcome
     }
 
+    fn pause_after(&self, refusal: &Refusal) -> Duration {
+        let longest = match refusal.is_foreign {
+            true => self.poll_interval(),
+            false => LONGEST_PAUSE / 2 + self.group.context.host.random_part(LONGEST_PAUSE / 2),
+        };
+        (refusal.frees_in).map_or(longest, |ttl| longest.min(ttl.saturating_add(MILLISECOND)))
+    }
+
+    fn poll_interval(&self) -> Duration {
+        let factor = self
+            .group
+            .names
+            .ticket_count()
+            .div_ceil(NAMES_POLLED)
+            .max(1);
+        POLL_INTERVAL
+            .saturating_mul(factor as u32)
+            .min(LONGEST_PAUSE)
+    }
+
     fn withdraw_ticket(&self) {
-        if self.name.has_ticket.replace(false) {
+        if self.name.give_up_ticket() {
             self.group.ask(Operation::leave_line(&self.name.key));
         }
     }

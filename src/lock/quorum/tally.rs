@@ -49,6 +49,12 @@ pub fn acquire(answers: &[Answer]) -> Option<Acquire> {
     }
 }
 
+/// As [`acquire`], but a fence that was too low for some masters is not given up on while the
+/// others may still grant: they have promised to.
+pub fn confirm(answers: &[Answer]) -> Option<Acquire> {
+    acquire(answers).filter(|_| ballot(answers, Answer::is_done) != Ballot::Pending)
+}
+
 fn has_one_obstacle(answers: &[Answer]) -> bool {
     answers.iter().map(Answer::holder).any(|holder| {
         is_quorum(answers, |answer| {
@@ -109,6 +115,10 @@ pub fn ruled_out(answers: &[Answer]) -> Option<bool> {
         true => complete(answers).map(|()| false),
         false => Some(true),
     }
+}
+
+pub fn heard_from_quorum(answers: &[Answer]) -> Option<()> {
+    (ballot(answers, Answer::is_vote) != Ballot::Pending).then_some(())
 }
 
 /// For operations that want to hear from everyone.

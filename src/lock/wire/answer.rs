@@ -47,6 +47,7 @@ pub enum Answer {
     },
     /// It found the token's tombstone.
     Ended(Ending),
+    Changed(Rc<Changes>),
     Seen(Rc<Sighting>),
     Page(Rc<Page>),
 }
@@ -73,6 +74,14 @@ pub struct Sighting {
     pub holder: Option<Vec<u8>>,
     pub ttl: Option<Duration>,
     pub waiters_elsewhere: u64,
+}
+
+/// Places in a list of keys, in rising order.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Changes {
+    pub free: Vec<usize>,
+    /// Where the worker's ticket is gone.
+    pub lapsed: Vec<usize>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -166,6 +175,16 @@ impl Answer {
                 ttl,
                 waiters_elsewhere: u64::try_from(*waiters).ok()?,
             })),
+            (b"changed", [Array(free), Array(lapsed)]) => {
+                let place = |value: &Value| match value {
+                    Integer(place) => usize::try_from(*place).ok(),
+                    _ => None,
+                };
+                Self::Changed(Rc::new(Changes {
+                    free: free.iter().map(place).collect::<Option<_>>()?,
+                    lapsed: lapsed.iter().map(place).collect::<Option<_>>()?,
+                }))
+            }
             (b"page", [BulkString(cursor), Array(keys)]) => {
                 let keys = keys.iter().filter_map(|key| match key {
                     BulkString(key) => Some(key.clone()),

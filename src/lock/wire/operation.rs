@@ -205,6 +205,11 @@ impl Operation {
         Self::named("rule_out", key, &args)
     }
 
+    pub fn keep_tickets(keys: &[Key], lease: Duration) -> Self {
+        let args = [Arg::Digits(millis(lease)), Arg::Keys(keys)];
+        Self::named("keep_tickets", &Key::new(b"", b""), &args)
+    }
+
     pub fn leave_line(key: &Key) -> Self {
         Self::named("leave_line", key, &[])
     }
@@ -254,6 +259,7 @@ impl Operation {
         for arg in args {
             match *arg {
                 Arg::Text(text) => packed.text(text),
+                Arg::Keys(keys) => packed.keys(keys),
                 Arg::Digits(number) => packed.digits(number),
                 Arg::Millis(time) => packed.number(millis(time)),
                 Arg::Fence(fence) => packed.fence(fence),
@@ -268,6 +274,7 @@ impl Operation {
 #[derive(Clone, Copy)]
 enum Arg<'a> {
     Text(&'a [u8]),
+    Keys(&'a [Key]),
     Digits(u64),
     Millis(Duration),
     Fence(u64),
@@ -294,6 +301,12 @@ impl Packer {
     /// For a number that the script only passes on to a command.
     fn digits(&mut self, number: u64) -> &mut Self {
         self.text(itoa::Buffer::new().format(number))
+    }
+
+    fn keys(&mut self, keys: &[Key]) -> &mut Self {
+        let _ = rmp::encode::write_array_len(&mut self.0, keys.len() as u32);
+        keys.iter()
+            .fold(self, |packer, key| packer.text(key.bytes()))
     }
 
     fn fence(&mut self, fence: u64) -> &mut Self {

@@ -149,4 +149,5 @@ pub const MUTATIONS: &[Mutation] = &[
     ),
     without("second-reading", Rust(Rule::SecondReading), OVERLAP, 0),
     without("longest-wait", Rust(Rule::LongestWait), OVERLAP, 0),
+    without("keep-tickets", Rust(Rule::KeepTickets), &[NoProgress], 0),
 ];

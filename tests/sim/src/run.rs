@@ -57,6 +57,7 @@ impl Simulator {
             Some(Change::Rust(rule)) => Some(rule),
             _ => None,
         });
+        simulation::narrow_to(scenario.window);
         let executor = Rc::<Executor>::default();
         let world = Rc::new(World {
             scenario: scenario.clone(),

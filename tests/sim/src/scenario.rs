@@ -24,6 +24,8 @@ pub struct Scenario {
     pub length: Micros,
     /// Whether the checks of litter and progress follow.
     pub has_calm: bool,
+    /// How many operations a worker may have with the masters at once, if not the usual number.
+    pub window: Option<usize>,
     /// What timeouts, ttls and delays are all near to.
     pub scale: Micros,
     /// The chance that a message is late by up to about `scale`.
@@ -173,6 +175,7 @@ impl Scenario {
             faults: Vec::new(),
             length: scale * dice.between(5..=14),
             has_calm: true,
+            window: dice.pick(&[None, None, None, None, Some(1), Some(2)]),
             scale,
             late_chance: dice.pick(&[0.0, 0.01, 0.04, 0.1, 0.2, 0.3]),
             slow_chance: dice.pick(&[0.0, 0.0, 0.15, 0.3, 0.5]),

@@ -63,6 +63,7 @@ fn simpler(scenario: &Scenario) -> Vec<Scenario> {
         with(&|it| _ = it.faults.remove(index));
     }
     with(&|it| it.has_calm = false);
+    with(&|it| it.window = None);
     with(&|it| it.late_chance = 0.0);
     with(&|it| it.slow_chance = 0.0);
     with(&|it| it.break_chance = 0.0);

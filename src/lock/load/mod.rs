@@ -1,0 +1,87 @@
+//! Lets only so much work go to a group's masters at once. The rest waits here, before any timeout
+//! has begun, so that time in the proxy's own queue is never blamed on a master.
+
+mod fair_queue;
+mod window;
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+
+use super::names::NoQuorum;
+use super::simulation::narrowed;
+use fair_queue::FairQueue;
+pub use fair_queue::{Claim, Class};
+use window::Window;
+
+#[derive(Default)]
+pub struct Throttle(RefCell<State>);
+
+#[derive(Default)]
+struct State {
+    window: Window,
+    in_use: usize,
+    queue: FairQueue<oneshot::Sender<Result<Permit, NoQuorum>>>,
+}
+
+/// The right to have one operation with the masters. Dropping it passes it on.
+pub struct Permit(Rc<Throttle>);
+
+pub type Queued = oneshot::Receiver<Result<Permit, NoQuorum>>;
+
+impl Throttle {
+    pub fn try_permit(self: &Rc<Self>) -> Option<Permit> {
+        let state = &mut *self.0.borrow_mut();
+        (state.in_use < narrowed(state.window.size()) && state.queue.is_empty()).then(|| {
+            state.in_use += 1;
+            Permit(Rc::clone(self))
+        })
+    }
+
+    /// `None` when the queue is full, and this client has more than its share of it.
+    pub fn enqueue(&self, claim: Claim) -> Option<Queued> {
+        let (sender, queued) = oneshot::channel();
+        self.0
+            .borrow_mut()
+            .queue
+            .push(claim, sender)
+            .then_some(queued)
+    }
+
+    pub fn has_queue(&self) -> bool {
+        !self.0.borrow().queue.is_empty()
+    }
+
+    pub fn observe(&self, took: Duration, round_trip: Duration, timeout: Duration) {
+        self.0
+            .borrow_mut()
+            .window
+            .observe(took, round_trip, timeout);
+    }
+
+    /// With no quorum, waiting for a turn would only add up the timeouts.
+    pub fn fail_all(&self, cause: &NoQuorum) {
+        let mut queue = std::mem::take(&mut self.0.borrow_mut().queue);
+        while let Some(waiting) = queue.pop() {
+            let _ = waiting.send(Err(cause.clone()));
+        }
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let state = &mut *self.0.0.borrow_mut();
+        state.in_use -= 1;
+        while state.in_use < narrowed(state.window.size())
+            && let Some(waiting) = state.queue.pop()
+        {
+            if !waiting.is_closed() {
+                state.in_use += 1;
+                // Its receiver is on this thread, so it is still open.
+                let _ = waiting.send(Ok(Self(Rc::clone(&self.0))));
+            }
+        }
+    }
+}
