@@ -157,8 +157,12 @@ fn the_highest_max_ttl_in_use_sets_the_wait() {
     patient.kill();
     let hasty = proxy_on(&masters, &[PATIENT, SHORT]);
     masters[..2].iter().for_each(Redis::restart);
+    wait_for_a_long_wait_of_a(&hasty);
+}
+
+fn wait_for_a_long_wait_of_a(hasty: &Proxy) {
     wait_until("a wait of ten minutes", || {
-        let reply = hasty.call("LOCK a 1500");
+        let reply = hasty.call("LOCK a 100");
         let wait = reply
             .is_error()
             .then(|| reply.error().split("A is waiting ").nth(1))
@@ -294,4 +298,35 @@ fn a_waiting_master_does_not_keep_an_old_key_alive() {
     assert!(extend(&proxy, "a", &grant, "60000 RESET").int() > 30_000);
     flush_masters(&proxy);
     assert!(masters[0].call("PTTL lock:a").int() <= 30_000);
+}
+
+#[test]
+fn a_wait_that_is_under_way_is_evidence_of_a_higher_max_ttl() {
+    let (masters, patient) = rig(3, &[PATIENT, "max_ttl: 600000"]);
+    masters[2].restart();
+    patient.wait_for_log("master C of pool main has no vote: it is waiting");
+    patient.kill();
+    masters[2].call("DEL redlock-proxy:v1:waits");
+    masters[..2].iter().for_each(Redis::restart);
+    let hasty = start(named_locks(
+        &masters,
+        &[PATIENT, SHORT, "restart_guard: strict"],
+    ));
+    wait_for_a_long_wait_of_a(&hasty);
+}
+
+#[test]
+fn no_wait_ends_before_a_quorum_has_been_asked_for_its_max_ttl() {
+    let (masters, patient) = rig(3, &[PATIENT, "max_ttl: 600000"]);
+    patient.kill();
+    masters[0].restart();
+    let relays = Relay::to_each(&masters);
+    relays[1..].iter().for_each(Relay::refuse);
+    let hasty = start(named_locks(
+        &relays,
+        &[PATIENT, "max_ttl: 100", "restart_guard: strict"],
+    ));
+    wait_until("several probes", || calls(&masters[0], "time") > 5);
+    relays[1].heal();
+    wait_for_a_long_wait_of_a(&hasty);
 }

@@ -161,3 +161,18 @@ fn healing_is_refused_once_the_mark_has_changed() {
     deliver(&relays[2], &masters[2]);
     assert_eq!(extend(&slow, "healed", &x, 1000), 0);
 }
+
+#[test]
+fn a_rivals_key_that_wins_later_is_not_healed_over() {
+    let masters = Redis::start_many(3);
+    let (relays, slow) = relayed(&masters, &[PATIENT]);
+    let x = lock_only_on(&masters, &[0, 1], &slow, "LOCK healed 60000");
+    masters[2].call("SET lock:healed rival");
+    pause_before_healing(&relays, &masters, &slow, &x);
+    // The lease runs out on B, where the rival then wins, and releases.
+    masters[1..]
+        .iter()
+        .for_each(|master| assert_eq!(master.call("DEL lock:healed"), 1));
+    deliver(&relays[2], &masters[2]);
+    assert_eq!(extend(&slow, "healed", &x, 1000), 0);
+}

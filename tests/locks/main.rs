@@ -3,13 +3,16 @@
 mod basics;
 mod check;
 mod contention;
+mod fences;
 mod groups;
 mod guard;
 mod interleavings;
 mod keepalive;
+mod litter;
 mod master_faults;
 mod operators;
 mod order;
+mod overload;
 mod placement;
 mod rig;
 mod sentinel;

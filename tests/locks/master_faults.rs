@@ -1,5 +1,6 @@
 //! Masters that are down, frozen, full or forgetful.
 
+use testbed::Direction::Replies;
 use testbed::{Redis, wait_until};
 
 use crate::rig::*;
@@ -41,12 +42,6 @@ fn a_split_vote_is_retried_and_a_held_lock_is_not() {
         }
         assert!(proxy.call(format!("LOCK {name} 60000")).is_nil());
         // Each refusal for a held key reads its PTTL, and so does each probe.
-        let calls = |master: &Redis, command| {
-            let stats = master
-                .info(&format!("cmdstat_{command}"))
-                .unwrap_or("calls=0,".into());
-            stats[6..stats.find(',').unwrap()].parse::<usize>().unwrap()
-        };
         proxy.freeze();
         let refusals = masters
             .iter()
@@ -198,4 +193,31 @@ fn a_lock_whose_client_has_gone_is_cleaned_up() {
     wait_for_keys(&masters[2..], "a", 0);
     masters[..2].iter().for_each(Redis::thaw);
     proxy.call("LOCK a 600000").grant();
+}
+
+#[test]
+fn no_vote_counts_after_the_timeout() {
+    let masters = Redis::start_many(3);
+    let (relays, proxy) = relayed(&masters, &["timeout: 3000"]);
+    let held = eventually_granted(&proxy, "LOCK held 60000");
+    relays.iter().for_each(|relay| relay.hold(Replies));
+    let mut client = proxy.client();
+    client.send_all(&["LOCK a 60000", &format!("EXTEND held {} 1000", held.token)]);
+    wait_for_keys(&masters, "a", 3);
+    proxy.freeze();
+    relays.iter().for_each(|relay| relay.release(Replies));
+    wait_for_master_clock(&masters[0], 3100);
+    proxy.thaw();
+    client.read().assert_error("NOQUORUM", &[]);
+    client.read().assert_error("NOQUORUM", &[]);
+    wait_for_keys(&masters, "a", 0);
+}
+
+#[test]
+fn a_master_that_is_a_replica_is_dialled_again() {
+    let masters = Redis::start_many(2);
+    let (relays, _proxy) = relayed(&masters[..1], &[PATIENT]);
+    let before = relays[0].accepted();
+    masters[0].replicate(&masters[1]);
+    wait_until("a new connection", || relays[0].accepted() > before);
 }

@@ -1,6 +1,6 @@
 //! LOCKINFO, LOCKSCAN and LOCKBREAK.
 
-use testbed::Direction::Requests;
+use testbed::Direction::{Replies, Requests};
 use testbed::{Proxy, Redis};
 
 use crate::rig::*;
@@ -141,5 +141,25 @@ fn without_a_quorum_none_of_them_pretends_that_a_lock_is_free() {
     wait_for_voters(&proxy, 1);
     for command in ["LOCKINFO a", "LOCKSCAN 0", "LOCKBREAK a"] {
         proxy.call(command).assert_error("NOQUORUM", &["1 of 3"]);
+    }
+}
+
+#[test]
+fn lockbreak_spares_a_foreign_key_that_has_changed_hands() {
+    for (first, second) in [
+        ("SET lock:a x", "SET lock:a y"),
+        ("RPUSH lock:a x", "LSET lock:a 0 y"),
+    ] {
+        let masters = Redis::start_many(1);
+        let (relays, proxy) = relayed(&masters, &[PATIENT]);
+        masters[0].call(first);
+        relays[0].hold(Replies);
+        let mut operator = proxy.client();
+        operator.send("LOCKBREAK a");
+        relays[0].wait_until_holding(Replies, "seen");
+        masters[0].call(second);
+        relays[0].release(Replies);
+        assert_eq!(operator.read(), 1);
+        assert!(has_lock(&masters[0], "a"));
     }
 }

@@ -120,3 +120,17 @@ pub fn wait_for_tickets(masters: &[Redis], name: &str, count: i64) {
         masters.iter().all(|master| master.call(&command) == count)
     });
 }
+
+/// How often a server has run this command, scripts included.
+pub fn calls(server: &Redis, command: &str) -> usize {
+    let stats = server.info(&format!("cmdstat_{command}"));
+    stats.map_or(0, |stats| {
+        stats[6..stats.find(',').unwrap()].parse().unwrap()
+    })
+}
+
+/// For tests of what the proxy does once a time has passed.
+pub fn wait_for_master_clock(master: &Redis, ms: u32) {
+    master.call(format!("SET timer x PX {ms}"));
+    wait_until("the time to pass", || master.call("EXISTS timer") == 0);
+}

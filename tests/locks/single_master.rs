@@ -89,3 +89,15 @@ fn waiting_and_renewal_work_too() {
         shards[0].call("KEYS *:ended:*").items().is_empty()
     });
 }
+
+#[test]
+fn the_first_lock_is_not_charged_for_connecting_to_a_far_shard() {
+    let shard = Redis::start();
+    let relay = testbed::Relay::to(&shard);
+    relay.delay(
+        testbed::Direction::Replies,
+        std::time::Duration::from_millis(2100),
+    );
+    let proxy = start(servers([&relay]) + "db: 1\npreconnect: true\nlocks: {timeout: 4000}\n");
+    proxy.call("LOCK a 60000").grant();
+}

@@ -7,10 +7,10 @@ use futures::future::select;
 use crate::client::{Client, shown};
 use crate::executor::{MS, Micros};
 use crate::fleet::Fleet;
-use crate::history::{BUSY_NEIGHBOUR, Broken, NAMES, UNWANTED};
+use crate::history::{BUSY_NEIGHBOUR, Broken, Hold, NAMES, UNWANTED};
 use crate::master::Master;
 use crate::proxy::Connection;
-use crate::scenario::{Fault, Loss};
+use crate::scenario::Fault;
 
 const LONGEST_BACKOFF: Micros = 250 * MS;
 const PROBE_INTERVAL: Micros = 500 * MS;
@@ -64,41 +64,31 @@ pub async fn check(fleet: &Rc<Fleet>) {
 
 fn check_litter(fleet: &Fleet) {
     let (world, scenario) = (&fleet.world, &fleet.world.scenario);
-    let is_excused = |fault: &Fault| match fault {
-        Fault::LoseData { loss, .. } => *loss == Loss::RestartFromSnapshot,
-        Fault::RestartProxy { .. } | Fault::StepMasterClock { .. } => true,
-        _ => false,
-    };
-    if scenario.has(is_excused) {
+    let is_excused = |it: &Fault| matches!(it, Fault::RestartProxy { .. } | Fault::LoseData { .. });
+    if scenario.has(is_excused) || scenario.clocks_jump() {
         return;
     }
-    for (master, name) in keys(fleet) {
-        let Some((value, _)) = master.lock(name) else {
-            continue;
-        };
-        let history = world.history.borrow();
-        let lengthened = master.lengthened_at[name].get();
-        let broken = match history
-            .holds
-            .iter()
-            .find(|hold| value.starts_with(hold.token.as_bytes()))
-        {
-            None => Broken::AttemptLeft,
-            Some(hold) if hold.is_released => Broken::ReleasedLockLeft,
-            // A proxy ends a lease only once enough voters have sworn that they lack it.
-            Some(hold)
-                if hold
-                    .refused
-                    .is_some_and(|sent| sent < lengthened && hold.end < sent)
-                    && !scenario.loses_data() =>
-            {
-                Broken::RefusedExtendLeft
-            }
-            Some(_) => continue,
-        };
-        drop(history);
-        let (name, token) = (NAMES[name].name, value[34..41].escape_ascii());
-        world.report(broken, format!("{} has {name} = {token}", master.name));
+    for master in &fleet.masters {
+        let stored = (0..NAMES.len()).filter_map(|name| master.lock(name));
+        let stored: Vec<_> = stored.map(|(value, _)| value[..40].to_vec()).collect();
+        for token in stored.iter().chain(&*master.untouched.borrow()) {
+            let history = world.history.borrow();
+            let was_lengthened_in_vain = |hold: &Hold| {
+                let lengthened = master.lengthened_at[hold.name].get();
+                (hold.refused).is_some_and(|sent| hold.end < sent && sent < lengthened)
+            };
+            let broken = match history.holds.iter().find(|it| it.token.as_bytes() == token) {
+                None => Broken::AttemptLeft,
+                Some(hold) if hold.is_released => Broken::ReleasedLockLeft,
+                Some(hold) if stored.contains(token) && was_lengthened_in_vain(hold) => {
+                    Broken::RefusedExtendLeft
+                }
+                Some(_) => continue,
+            };
+            drop(history);
+            let token = token[34..].escape_ascii();
+            world.report(broken, format!("{} was left with {token}", master.name));
+        }
     }
 }
 

@@ -4,6 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
 use bytes::BytesMut;
+use memchr::memmem;
 use redlock_proxy::resp::{Limits, RequestScanner};
 use rustc_hash::FxHashMap;
 
@@ -34,6 +35,9 @@ pub struct Master {
     subscribers: RefCell<Vec<(Vec<u8>, Rc<dyn Peer>)>>,
     /// For each name, when its key was last given more time.
     pub lengthened_at: [Cell<Micros>; NAMES.len()],
+    /// The tokens of the holds that it has set, and has heard no more of since. Keys that expire
+    /// would otherwise hide a release that never came.
+    pub untouched: RefCell<Vec<Vec<u8>>>,
     /// The scripts that it was sent, kept only for a replay.
     pub requests: RefCell<Vec<Vec<Vec<u8>>>>,
 }
@@ -52,6 +56,7 @@ impl Master {
             peers: RefCell::default(),
             subscribers: RefCell::default(),
             lengthened_at: Default::default(),
+            untouched: RefCell::default(),
             requests: RefCell::default(),
         });
         master.restart();
@@ -131,6 +136,12 @@ impl Master {
             let request = args.iter().map(|arg| arg.to_vec()).collect();
             self.requests.borrow_mut().push(request);
         }
+        let is_named = |token: &Vec<u8>| {
+            args[3..]
+                .iter()
+                .any(|arg| memmem::find(arg, token).is_some())
+        };
+        self.untouched.borrow_mut().retain(|token| !is_named(token));
         let before: [_; NAMES.len()] = std::array::from_fn(|name| self.lock(name));
         let (mut store, mut cache) = (self.store.borrow_mut(), self.script_cache.borrow_mut());
         let reply = self.world.scripts.eval(&mut store, &mut cache, args);
@@ -160,7 +171,11 @@ impl Master {
                 self.lengthened_at[name].set(self.world.now());
                 "extends"
             }
-            (_, Some(_)) => "sets",
+            (_, Some((value, _))) => {
+                let token = (value[40] == b'|').then(|| value[..40].to_vec());
+                self.untouched.borrow_mut().extend(token);
+                "sets"
+            }
             (_, None) => "deletes",
         };
         self.world.note(|| {

@@ -1,164 +1,24 @@
-//! All that a seed decides before a run: the machines, the links, the clients and the faults.
+//! Draws a scenario from a seed.
 //!
 //! Each seed turns on its own subset of the faults, since all at once they hide one another. No
 //! scenario breaks a condition in the promises table, unless it says so in `clocks_jump`.
 
+use super::{ClientPlan, Clock, Fault, LONG_TTL, Loss, ProxyPlan, Scenario, Settings};
 use crate::dice::Dice;
 use crate::executor::{MS, Micros};
 
 /// No clock ticks faster than the slowest by more than this: the default `clock_drift_factor`.
 const MAX_DRIFT_PPM: u64 = 10_000;
-
-/// As a multiple of the scale: longer than a run.
-const LONG_TTL: u64 = 100;
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct Scenario {
-    pub seed: u64,
-    pub guard: &'static str,
-    pub masters: Vec<Clock>,
-    pub proxies: Vec<ProxyPlan>,
-    pub clients: Vec<ClientPlan>,
-    pub faults: Vec<(Micros, Fault)>,
-    /// The clients work, and faults happen, for this long.
-    pub length: Micros,
-    /// Whether the checks of litter and progress follow.
-    pub has_calm: bool,
-    /// How many operations a worker may have with the masters at once, if not the usual number.
-    pub window: Option<usize>,
-    /// What timeouts, ttls and delays are all near to.
-    pub scale: Micros,
-    /// The chance that a message is late by up to about `scale`.
-    pub late_chance: f64,
-    /// The chance that a link is slow in one direction, by up to `scale`, while the faults last.
-    pub slow_chance: f64,
-    /// The chance that a connection breaks at a request, which may still land later.
-    pub break_chance: f64,
-    /// The chance that a proxy's thread stands still just as it reads its clock or writes.
-    pub interrupt_chance: f64,
-}
-
-#[derive(Debug, Clone, Copy, Default, PartialEq)]
-pub struct Clock {
-    pub offset_us: i64,
-    pub fast_ppm: u64,
-}
-
-impl Clock {
-    pub fn elapsed(self, true_time: Micros) -> Micros {
-        true_time + true_time * self.fast_ppm / 1_000_000
-    }
-
-    /// The first true time at which this much has elapsed.
-    pub fn true_time(self, elapsed: Micros) -> Micros {
-        let time = (elapsed * 1_000_000).div_ceil(1_000_000 + self.fast_ppm);
-        time + u64::from(self.elapsed(time) < elapsed)
-    }
-
-    pub fn unix_us(self, true_time: Micros) -> u64 {
-        (1_800_000_000_000_000 + self.elapsed(true_time)).saturating_add_signed(self.offset_us)
-    }
-}
-
-#[derive(Debug, Clone, PartialEq)]
-pub struct ProxyPlan {
-    pub threads: usize,
-    pub clock: Clock,
-    pub settings: Settings,
-    /// For each master, the usual delay of requests and that of replies.
-    pub delays: Vec<[Micros; 2]>,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub struct Settings {
-    pub timeout: Micros,
-    pub max_ttl: Micros,
-}
-
-/// Each `f64` is the chance of doing that.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct ClientPlan {
-    pub id: usize,
-    pub name: usize,
-    pub proxy: usize,
-    pub rounds: usize,
-    /// The usual pause between its commands.
-    pub pace: Micros,
-    /// It makes no such pause while it has the lock.
-    pub works_briefly: bool,
-    pub changes_proxies: f64,
-    /// Its usual ttl, for LOCK and for EXTEND, is from half of this to all of it.
-    pub ttl: Micros,
-    pub asks_long_ttls: f64,
-    pub waits: f64,
-    pub keeps_alive: f64,
-    pub extends: f64,
-    pub overstays: f64,
-    pub hangs_up: f64,
-    pub breaks_locks: f64,
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Fault {
-    /// Messages on the link wait, and then all arrive.
-    Stall {
-        proxy: usize,
-        master: usize,
-        length: Micros,
-    },
-    /// The link's connections break, and no new one can be made.
-    Cut {
-        proxy: usize,
-        master: usize,
-        length: Micros,
-    },
-    PauseProxy {
-        proxy: usize,
-        length: Micros,
-    },
-    RestartProxy {
-        proxy: usize,
-        settings: Settings,
-    },
-    Reload {
-        proxy: usize,
-        settings: Settings,
-    },
-    StepProxyClock {
-        proxy: usize,
-        by_us: i64,
-    },
-    FreezeMaster {
-        master: usize,
-        length: Micros,
-    },
-    FlushScripts {
-        master: usize,
-    },
-    Snapshot {
-        master: usize,
-    },
-    LoseData {
-        master: usize,
-        loss: Loss,
-    },
-    StepMasterClock {
-        master: usize,
-        by_us: i64,
-    },
-}
-
-#[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Loss {
-    RestartEmpty,
-    RestartFromSnapshot,
-    FlushAll,
-}
+const LOSSES: [Loss; 3] = [
+    Loss::RestartEmpty,
+    Loss::RestartFromSnapshot,
+    Loss::FlushAll,
+];
 
 impl Scenario {
     pub fn from_seed(seed: u64) -> Self {
         let dice = &Dice::new(seed, "scenario", 0);
-        let scale = dice.pick(&[40, 80, 250]) * MS;
+        let scale = dice.pick(&[40, 40, 40, 80, 80, 250]) * MS;
         let sometimes = |chances: &[f64]| {
             if dice.chance(0.5) {
                 dice.pick(chances)
@@ -187,49 +47,12 @@ impl Scenario {
         scenario.add_faults(dice);
         scenario.skew_clocks(dice);
         match dice.up_to(99) {
-            0..16 => scenario.hurry(),
-            16..40 => scenario.sharpen(dice),
+            0..16 => scenario.hurry(dice),
+            16..38 if scale < 100 * MS => scenario.sharpen(dice),
+            38..50 if scenario.masters.len() > 2 => scenario.forget(dice),
             _ => {}
         }
         scenario
-    }
-
-    /// Whether a master's clock jumps, which leaves only the promises about fences.
-    pub fn clocks_jump(&self) -> bool {
-        self.has(|fault| matches!(fault, Fault::StepMasterClock { .. }))
-    }
-
-    pub fn has_skewed_clocks(&self) -> bool {
-        let mut clocks = self
-            .proxies
-            .iter()
-            .map(|proxy| &proxy.clock)
-            .chain(&self.masters);
-        clocks.any(|clock| *clock != Clock::default())
-    }
-
-    pub fn has_long_max_ttl(&self) -> bool {
-        self.all_settings()
-            .any(|settings| settings.max_ttl == self.scale * LONG_TTL)
-    }
-
-    pub fn loses_data(&self) -> bool {
-        self.has(|fault| matches!(fault, Fault::LoseData { .. }))
-    }
-
-    pub fn has(&self, test: impl Fn(&Fault) -> bool) -> bool {
-        self.faults.iter().any(|(_, fault)| test(fault))
-    }
-
-    /// Those that any proxy has at any time.
-    pub fn all_settings(&self) -> impl Iterator<Item = Settings> {
-        let later = self.faults.iter().filter_map(|(_, fault)| match fault {
-            Fault::RestartProxy { settings, .. } | Fault::Reload { settings, .. } => {
-                Some(*settings)
-            }
-            _ => None,
-        });
-        self.proxies.iter().map(|proxy| proxy.settings).chain(later)
     }
 
     fn add_proxies(&mut self, dice: &Dice) {
@@ -334,11 +157,7 @@ impl Scenario {
                 7 => Fault::FlushScripts { master },
                 _ if losers > 0 => {
                     let master = dice.index(losers);
-                    let loss = dice.pick(&[
-                        Loss::RestartEmpty,
-                        Loss::RestartFromSnapshot,
-                        Loss::FlushAll,
-                    ]);
+                    let loss = dice.pick(&LOSSES);
                     if loss == Loss::RestartFromSnapshot {
                         let before = at.saturating_sub(length);
                         self.faults.push((before, Fault::Snapshot { master }));
@@ -364,7 +183,7 @@ impl Scenario {
     }
 
     /// Near masters and brisk clients: many grants, with races that are microseconds wide.
-    fn hurry(&mut self) {
+    fn hurry(&mut self, dice: &Dice) {
         (self.late_chance, self.slow_chance) = (self.late_chance / 200.0, 0.0);
         self.break_chance /= 20.0;
         self.interrupt_chance /= 20.0;
@@ -372,10 +191,20 @@ impl Scenario {
         delays
             .flatten()
             .for_each(|delay| *delay = 20 + *delay % 200);
-        let rounds = 360 / self.clients.len();
+        if dice.chance(0.7) {
+            self.clients.truncate(2);
+            self.clients
+                .iter_mut()
+                .for_each(|client| client.name = client.id);
+            self.faults.clear();
+            self.keep_three_masters();
+        }
+        self.length = self.length.max(600 * MS);
+        let rounds = 380 / self.clients.len();
         for client in &mut self.clients {
             (client.rounds, client.pace, client.overstays) = (rounds, MS, 0.0);
-            (client.extends, client.keeps_alive) = (client.extends / 5.0, 0.0);
+            (client.extends, client.keeps_alive) = (client.extends / 10.0, 0.0);
+            client.hangs_up /= 10.0;
             client.waits = client.waits.max(0.5);
         }
     }
@@ -383,15 +212,14 @@ impl Scenario {
     /// Few parts and many late messages, for races that need several delays at once. Some clients
     /// live on short extensions, and the others snatch the lock and give it back.
     fn sharpen(&mut self, dice: &Dice) {
-        self.masters.truncate(3);
         self.faults.clear();
+        self.keep_three_masters();
         self.guard = "off";
         (self.length, self.late_chance) = (self.scale * 40, dice.pick(&[0.1, 0.2, 0.3]));
         (self.slow_chance, self.interrupt_chance) = (dice.pick(&[0.0, 0.0, 0.2]), 0.0);
         self.break_chance /= 5.0;
         self.proxies.resize(2, self.proxies[0].clone());
         for proxy in &mut self.proxies {
-            proxy.delays.truncate(3);
             proxy
                 .delays
                 .iter_mut()
@@ -418,10 +246,50 @@ impl Scenario {
                 },
                 asks_long_ttls: dice.pick(&[0.0, 0.0, 0.2]),
                 works_briefly: is_brief,
-                changes_proxies: client.changes_proxies / 4.0,
+                changes_proxies: client.changes_proxies / 2.0,
                 ..ClientPlan::default()
             };
         }
+    }
+
+    /// Masters that lose their data again and again, from the very start, under long leases.
+    fn forget(&mut self, dice: &Dice) {
+        self.faults.clear();
+        self.keep_three_masters();
+        self.guard = "auto";
+        (self.length, self.slow_chance) = (self.scale * 14, 0.4);
+        self.proxies.resize(2, self.proxies[0].clone());
+        for proxy in &mut self.proxies {
+            let (timeout, max_ttl) = (self.scale * 2, self.scale * 4);
+            proxy.settings = Settings { timeout, max_ttl };
+        }
+        self.clients.resize(2, self.clients[0].clone());
+        for (id, client) in self.clients.iter_mut().enumerate() {
+            (client.id, client.name, client.proxy) = (id, 0, id);
+            (client.asks_long_ttls, client.pace) = (1.0, self.scale / 4);
+            client.extends = if id == 0 { 0.95 } else { 0.0 };
+        }
+        for _ in 0..dice.between(1..=3) {
+            let (master, at) = (
+                dice.index(2),
+                dice.up_to(self.scale * dice.pick(&[1, 2, 8])),
+            );
+            let loss = dice.pick(&LOSSES);
+            let before = at.saturating_sub(dice.up_to(self.scale * 2));
+            self.faults.push((before, Fault::Snapshot { master }));
+            self.faults.push((at, Fault::LoseData { master, loss }));
+        }
+        self.faults.sort_by_key(|(at, _)| *at);
+        self.masters
+            .iter_mut()
+            .for_each(|clock| clock.offset_us %= self.scale as i64);
+    }
+
+    fn keep_three_masters(&mut self) {
+        self.masters.truncate(3);
+        self.proxies
+            .iter_mut()
+            .for_each(|proxy| proxy.delays.truncate(3));
     }
 
     fn skew_clocks(&mut self, dice: &Dice) {

@@ -1,0 +1,134 @@
+//! More lock commands than the masters can take at once.
+
+use testbed::Direction::Replies;
+use testbed::{Client, Proxy, Redis, Value, wait_until};
+
+use crate::rig::*;
+
+fn locks(count: usize, rest: &str) -> Vec<String> {
+    (0..count)
+        .map(|name| format!("LOCK {name} {rest}"))
+        .collect()
+}
+
+fn requests(proxy: &Proxy) -> f64 {
+    proxy.metric("redlock_requests_total", &[]).unwrap()
+}
+
+/// Returns once the proxy has taken them all.
+fn send(proxy: &Proxy, commands: &[impl AsRef<str>]) -> Client {
+    let (before, mut client) = (requests(proxy), proxy.client());
+    client.send_all(commands);
+    wait_until("the requests", || {
+        requests(proxy) >= before + commands.len() as f64
+    });
+    client
+}
+
+#[test]
+fn a_pipeline_is_all_granted_and_a_bystander_does_not_wait_for_it() {
+    let masters = Redis::start_many(3);
+    let (relays, proxy) = relayed(&masters, &[PATIENT]);
+    relays.iter().for_each(|relay| relay.hold(Replies));
+    let mut flooder = send(&proxy, &locks(3000, "60000"));
+    let mut bystander = send(&proxy, &["LOCK mine 60000"]);
+    assert!(
+        masters[0].call("DBSIZE").int() < 300,
+        "the rest is held back"
+    );
+    relays.iter().for_each(|relay| relay.release(Replies));
+
+    let fence = bystander.read().grant().fence;
+    let ahead = (0..3000).filter(|_| flooder.read().grant().fence < fence);
+    assert!(ahead.count() < 600);
+}
+
+#[test]
+fn an_unlock_and_the_lock_behind_it_keep_their_order_in_the_queue() {
+    let (_masters, proxy) = rig(3, &[PATIENT]);
+    let (mut client, locks) = (proxy.client(), locks(2000, "60000"));
+    let again = |(name, grant): (usize, Value)| {
+        [
+            format!("UNLOCK {name} {}", grant.grant().token),
+            locks[name].clone(),
+        ]
+    };
+    let commands: Vec<_> = (0..).zip(client.pipeline(&locks)).flat_map(again).collect();
+    for pair in client.pipeline(&commands).chunks(2) {
+        assert_eq!(pair[0], 1);
+        pair[1].grant();
+    }
+}
+
+#[test]
+fn no_keepalive_lock_is_taken_on_while_renewals_are_behind_and_none_is_lost() {
+    let masters = Redis::start_many(3);
+    let (relays, proxy) = relayed(&masters, &[PATIENT]);
+    let mut holder = proxy.client();
+    holder
+        .pipeline(&locks(600, "15000 KEEPALIVE 0"))
+        .iter()
+        .for_each(|it| drop(it.grant()));
+    relays.iter().for_each(|relay| relay.hold(Replies));
+    wait_for_master_clock(&masters[0], 6000);
+    let mut newcomer = send(&proxy, &["LOCK kept 15000 KEEPALIVE 0", "LOCK plain 15000"]);
+    relays.iter().for_each(|relay| relay.release(Replies));
+
+    newcomer
+        .read()
+        .assert_error("NOQUORUM", &["overloaded", "KEEPALIVE"]);
+    newcomer.read().grant();
+    wait_for_metric(&proxy, "redlock_lock_overloaded_total", 1);
+    eventually_granted(&proxy, "LOCK kept 15000 KEEPALIVE 0");
+    assert_eq!(holder.call("PING"), "PONG");
+}
+
+#[test]
+fn renewals_ride_out_a_pause_of_all_masters_and_are_not_queued_twice() {
+    let (masters, proxy) = rig(3, &["timeout: 1000"]);
+    let (clock, mut holder) = (Redis::start(), proxy.client());
+    for lock in locks(600, "18000 KEEPALIVE 0") {
+        testbed::wait_for("a grant", || holder.call(&lock).try_grant());
+    }
+    let expiry = || masters[0].call("PEXPIRETIME lock:599").int();
+    let first = testbed::wait_for("the key", || Some(expiry()).filter(|expiry| *expiry > 0));
+    masters[0].call("CONFIG RESETSTAT");
+    masters.iter().for_each(Redis::freeze);
+    wait_for_master_clock(&clock, 8000);
+    masters.iter().for_each(Redis::thaw);
+
+    wait_until("the renewal", || expiry() > first);
+    assert!(calls(&masters[0], "pexpire") < 3 * 600);
+    assert_eq!(holder.call("PING"), "PONG");
+}
+
+#[test]
+fn idle_waiters_on_many_names_make_no_attempts_and_are_all_granted() {
+    let (masters, proxy) = rig(1, &[PATIENT, "max_ttl: 600000"]);
+    let holder = proxy_on(&masters, &[PATIENT, "max_ttl: 600000"]);
+    let grants = holder.client().pipeline(&locks(200, "600000"));
+    let mut waiters: Vec<_> = (locks(200, "60000 WAIT 600000").iter())
+        .map(|lock| send(&proxy, &[lock]))
+        .collect();
+    wait_for_tickets(&masters, "199", 1);
+    wait_until("a second without a round of attempts", || {
+        masters[0].call("CONFIG RESETSTAT");
+        wait_until("tickets to be renewed", || {
+            calls(&masters[0], "pexpire") >= 4 * 200
+        });
+        calls(&masters[0], "zadd") < 100
+    });
+    for (name, (grant, waiter)) in grants.iter().zip(&mut waiters).enumerate() {
+        // Half are released with no notice.
+        match name % 2 {
+            0 => assert_eq!(unlock(&holder, &name.to_string(), &grant.grant()), 1),
+            _ => assert_eq!(masters[0].call(format!("DEL lock:{name}")), 1),
+        }
+        assert!(name % 2 == 1 || waiter.read().try_grant().is_some());
+    }
+    waiters
+        .iter_mut()
+        .skip(1)
+        .step_by(2)
+        .for_each(|waiter| drop(waiter.read().grant()));
+}
