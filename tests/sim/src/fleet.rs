@@ -29,6 +29,9 @@ impl Fleet {
 
     pub fn apply(&self, fault: Fault) {
         let (world, proxies, masters) = (&self.world, &self.proxies, &self.masters);
+        if matches!(fault, Fault::LoseData { .. }) && !self.is_max_ttl_on_record() {
+            return;
+        }
         world.note(|| format!("FAULT {fault:?}"));
         let end_after = |length| {
             world.disturb_until(world.now() + length);
@@ -72,6 +75,13 @@ impl Fleet {
                 masters[master].clock.update(|clock| stepped(clock, by_us));
             }
         }
+    }
+
+    /// The guard's condition for proxies that differ in `max_ttl`.
+    fn is_max_ttl_on_record(&self) -> bool {
+        let first = self.masters[0].longest_wait();
+        self.world.scenario.has_one_max_ttl()
+            || self.masters.iter().all(|it| it.longest_wait() == first)
     }
 
     /// Its parts refer to each other, so they are not freed without this.

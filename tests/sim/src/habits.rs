@@ -67,6 +67,12 @@ impl User {
             self.rely_on_renewal(&via, hold).await;
         }
         self.hold(hold).await;
+        if dice.chance(plan.forgets_heartbeat) {
+            while !self.is_time_up() {
+                self.pause(scale / 2).await;
+                self.extend(hold).await;
+            }
+        }
     }
 
     /// The open connection is the promise, unless its proxy stands still or dies.

@@ -67,6 +67,8 @@ pub enum Broken {
     FenceAhead,
     /// A grant or an extension was decided after its timeout.
     LateVote,
+    /// A master that lost a valid lease's key gave that lock to another.
+    EarlyVote,
     ReleasedLockLeft,
     RefusedExtendLeft,
     AttemptLeft,

@@ -9,7 +9,7 @@ use redlock_proxy::resp::{Limits, RequestScanner};
 use rustc_hash::FxHashMap;
 
 use crate::executor::Micros;
-use crate::history::NAMES;
+use crate::history::{Broken, Hold, NAMES};
 use crate::redis::{Entry, Reply, Store};
 use crate::scenario::{Clock, Loss};
 use crate::world::World;
@@ -38,6 +38,8 @@ pub struct Master {
     /// The tokens of the holds that it has set, and has heard no more of since. Keys that expire
     /// would otherwise hide a release that never came.
     pub untouched: RefCell<Vec<Vec<u8>>>,
+    /// The tokens that it had when it lost data, and when their keys would have expired.
+    forgotten: RefCell<Vec<(Vec<u8>, u64)>>,
     /// The scripts that it was sent, kept only for a replay.
     pub requests: RefCell<Vec<Vec<Vec<u8>>>>,
 }
@@ -57,6 +59,7 @@ impl Master {
             subscribers: RefCell::default(),
             lengthened_at: Default::default(),
             untouched: RefCell::default(),
+            forgotten: RefCell::default(),
             requests: RefCell::default(),
         });
         master.restart();
@@ -97,6 +100,19 @@ impl Master {
         store.entries.values().filter(is_live).count()
     }
 
+    /// The highest of the guard's waits that proxies have recorded here.
+    pub fn longest_wait(&self) -> Option<u64> {
+        let args: [&[u8]; 4] = [b"ZRANGE", b"redlock-proxy:v1:waits", b"0", b"-1"];
+        let Reply::Array(waits) = self.store.borrow_mut().call(&args) else {
+            return None;
+        };
+        let number = |wait: &Reply| match wait {
+            Reply::Bulk(digits) => str::from_utf8(digits).ok()?.parse().ok(),
+            _ => None,
+        };
+        waits.iter().filter_map(number).max()
+    }
+
     pub fn flush_scripts(&self) {
         self.script_cache.take();
     }
@@ -106,6 +122,9 @@ impl Master {
     }
 
     pub fn lose_data(&self, loss: Loss) {
+        let holds = (0..NAMES.len()).filter_map(|name| self.lock(name));
+        let tokens = holds.map(|(value, expiry_ms)| (value[..40].to_vec(), expiry_ms));
+        self.forgotten.borrow_mut().extend(tokens);
         if loss != Loss::FlushAll {
             self.restart();
         }
@@ -159,6 +178,22 @@ impl Master {
         reply
     }
 
+    fn check_vote(&self, name: usize, value: &[u8]) {
+        for (token, expiry_ms) in &*self.forgotten.borrow() {
+            let is_valid = |hold: &Hold| {
+                let end = hold.given_up.unwrap_or(hold.end);
+                hold.name == name && hold.token.as_bytes() == token && self.world.now() < end
+            };
+            if self.unix_us() / 1000 < *expiry_ms
+                && !value.starts_with(token)
+                && self.world.history.borrow().holds.iter().any(is_valid)
+            {
+                self.world
+                    .report(Broken::EarlyVote, format!("by {}", self.name));
+            }
+        }
+    }
+
     fn record_change(&self, peer: &Rc<dyn Peer>, name: usize, before: Option<(Vec<u8>, u64)>) {
         let after = self.lock(name);
         if let (0, Some((_, expiry_ms))) = (name, &after) {
@@ -174,6 +209,7 @@ impl Master {
             (_, Some((value, _))) => {
                 let token = (value[40] == b'|').then(|| value[..40].to_vec());
                 self.untouched.borrow_mut().extend(token);
+                self.check_vote(name, value);
                 "sets"
             }
             (_, None) => "deletes",

@@ -35,6 +35,7 @@ const fn without(
     }
 }
 
+const GUARD: &[Broken] = &[TwoHolders, EarlyVote];
 const OVERLAP: &[Broken] = &[TwoHolders, ExtendSpansGrant];
 
 /// In the order of the table in `docs/lock-internals.md`.
@@ -126,7 +127,7 @@ pub const MUTATIONS: &[Mutation] = &[
     without(
         "guard-wait",
         Lua("now >= since + wait and", "true and"),
-        OVERLAP,
+        GUARD,
         0,
     ),
     without(
@@ -135,7 +136,7 @@ pub const MUTATIONS: &[Mutation] = &[
             "local votes = state and (voter == '' or state[1])",
             "local votes = state and voter ~= '-'",
         ),
-        OVERLAP,
+        GUARD,
         0,
     ),
     without(
@@ -147,7 +148,7 @@ pub const MUTATIONS: &[Mutation] = &[
         OVERLAP,
         0,
     ),
-    without("second-reading", Rust(Rule::SecondReading), OVERLAP, 0),
-    without("longest-wait", Rust(Rule::LongestWait), OVERLAP, 0),
+    without("second-reading", Rust(Rule::SecondReading), GUARD, 0),
+    without("longest-wait", Rust(Rule::LongestWait), GUARD, 0),
     without("keep-tickets", Rust(Rule::KeepTickets), &[NoProgress], 0),
 ];

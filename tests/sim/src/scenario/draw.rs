@@ -110,6 +110,7 @@ impl Scenario {
                 keeps_alive,
                 extends: dice.pick(&[0.0, 0.0, 0.5, 0.8, 0.95]),
                 overstays: dice.pick(&[0.0, 0.0, 0.2, 0.7]),
+                forgets_heartbeat: 0.0,
                 hangs_up,
                 breaks_locks,
             });
@@ -120,9 +121,7 @@ impl Scenario {
         let (masters, is_calm) = (self.masters.len(), dice.chance(0.25));
         let kinds: Vec<u8> = (0..10).filter(|_| !is_calm && dice.chance(0.25)).collect();
         let changes_max_ttl = dice.chance(0.3);
-        let has_one_max_ttl = !changes_max_ttl
-            && (self.proxies.iter())
-                .all(|it| it.settings.max_ttl == self.proxies[0].settings.max_ttl);
+        let has_one_max_ttl = !changes_max_ttl && self.has_one_max_ttl();
         // How many masters may lose data, by the conditions of each guard.
         let losers = match self.guard {
             "off" => 0,
@@ -257,7 +256,8 @@ impl Scenario {
         self.faults.clear();
         self.keep_three_masters();
         self.guard = "auto";
-        (self.length, self.slow_chance) = (self.scale * 14, 0.4);
+        (self.length, self.slow_chance) = (self.scale * 16, dice.pick(&[0.0, 0.3]));
+        self.late_chance /= 4.0;
         self.proxies.resize(2, self.proxies[0].clone());
         for proxy in &mut self.proxies {
             let (timeout, max_ttl) = (self.scale * 2, self.scale * 4);
@@ -267,17 +267,38 @@ impl Scenario {
         for (id, client) in self.clients.iter_mut().enumerate() {
             (client.id, client.name, client.proxy) = (id, 0, id);
             (client.asks_long_ttls, client.pace) = (1.0, self.scale / 4);
-            client.extends = if id == 0 { 0.95 } else { 0.0 };
+            client.extends = dice.pick(&[0.0, 0.5, 0.95]);
+            client.forgets_heartbeat = if id == 0 { dice.pick(&[0.0, 1.0]) } else { 0.0 };
+            client.hangs_up = 0.0;
         }
-        for _ in 0..dice.between(1..=3) {
-            let (master, at) = (
-                dice.index(2),
-                dice.up_to(self.scale * dice.pick(&[1, 2, 8])),
-            );
-            let loss = dice.pick(&LOSSES);
-            let before = at.saturating_sub(dice.up_to(self.scale * 2));
+        let mut losers = dice.pick(&[1, 2]);
+        if dice.chance(0.3) {
+            self.proxies[1].settings.max_ttl /= 2;
+            losers = 1;
+        }
+        let at = dice.up_to(self.scale * dice.pick(&[1, 2, 6]));
+        let (before, loss) = (
+            at.saturating_sub(dice.up_to(self.scale * 2)),
+            dice.pick(&LOSSES),
+        );
+        for master in 0..losers {
             self.faults.push((before, Fault::Snapshot { master }));
             self.faults.push((at, Fault::LoseData { master, loss }));
+        }
+        // A proxy that sees the loss at once leaves little to go wrong.
+        for proxy in 0..2 {
+            let (master, from) = (0, dice.pick(&[0, at, at, self.length]));
+            let length = at.saturating_sub(from) + dice.up_to(self.scale * dice.pick(&[1, 4]));
+            if from < self.length {
+                self.faults.push((
+                    from,
+                    Fault::Cut {
+                        proxy,
+                        master,
+                        length,
+                    },
+                ));
+            }
         }
         self.faults.sort_by_key(|(at, _)| *at);
         self.masters

@@ -89,6 +89,8 @@ pub struct ClientPlan {
     pub keeps_alive: f64,
     pub extends: f64,
     pub overstays: f64,
+    /// Goes on extending a lock that it has released.
+    pub forgets_heartbeat: f64,
     pub hangs_up: f64,
     pub breaks_locks: f64,
 }
@@ -163,6 +165,11 @@ impl Scenario {
             .map(|proxy| &proxy.clock)
             .chain(&self.masters);
         clocks.any(|clock| *clock != Clock::default())
+    }
+
+    pub fn has_one_max_ttl(&self) -> bool {
+        self.all_settings()
+            .all(|it| it.max_ttl == self.proxies[0].settings.max_ttl)
     }
 
     pub fn has_long_max_ttl(&self) -> bool {
