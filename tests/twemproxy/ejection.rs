@@ -63,7 +63,10 @@ fn a_shard_that_answers_steadily_stays_however_long_the_pipeline() {
     let proxy = proxy!(servers([&shard]) + settings);
     // Together they take more than twice the timeout.
     let mut clients: Vec<Client> = (0..4).map(|_| proxy.client()).collect();
-    let pipeline = testbed::encode(&["EVAL", TWO_MS, "1", "k"]).repeat(400);
+    // Redis answers only once it has run all that one read gave it. With the padding that is a few
+    // scripts and not hundreds, so it answers steadily on a busy machine too.
+    let padding = "x".repeat(4096);
+    let pipeline = testbed::encode(&["EVAL", TWO_MS, "1", "k", &padding]).repeat(400);
     for client in &mut clients {
         client.send_raw(&pipeline);
     }
