@@ -202,7 +202,7 @@ fn an_even_number_of_masters_draws_a_warning() {
 
 #[test]
 fn the_documented_acl_is_enough() {
-    let page = include_str!("../../docs/safety.md");
+    let page = include_str!("../../docs/servers.md");
     let line = page
         .lines()
         .find_map(|line| line.trim().strip_prefix("ACL SETUSER locker on >secret "));

@@ -47,12 +47,12 @@ fn a_late_clean_up_does_not_delete_a_later_attempts_key() {
 #[test]
 fn the_clean_up_is_written_to_a_silent_master_and_needs_no_cached_script() {
     let masters = Redis::start_many(3);
-    let (relays, proxy) = relayed(&masters, &["timeout: 1000"]);
+    let (relays, proxy) = relayed(&masters, &["timeout: 1000", "max_ttl: 600000"]);
     eventually_granted(&proxy, "LOCK warm-up 60000");
     wait_for_keys(&masters, "warm-up", 3);
     relays[..2].iter().for_each(|relay| relay.hold(Requests));
     proxy
-        .call("LOCK stranded 60000")
+        .call("LOCK stranded 600000")
         .assert_error("NOQUORUM", &[]);
     for relay in &relays[..2] {
         relay.wait_until_holding(Requests, "Runs a batch of lock operations");

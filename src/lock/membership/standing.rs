@@ -116,7 +116,7 @@ impl Standing {
         Some(match self {
             Self::Votes(_) | Self::Starting => return None,
             Self::Unreachable(_) => "start it, or mend its address, password or TLS settings",
-            Self::Failing(_) => "mend what the error names; docs/safety.md has the least ACL",
+            Self::Failing(_) => "mend what the error names; docs/servers.md has the least ACL",
             Self::Replica => "list independent masters, or run REPLICAOF NO ONE on it",
             Self::ClusterNode => "use a server with cluster-enabled no",
             Self::SameServerAs(_) => "list each server once",

@@ -48,6 +48,8 @@ pub struct Hold {
     pub refused: Option<Micros>,
     /// When the first UNLOCK was sent.
     pub given_up: Option<Micros>,
+    /// When a master first deleted its key.
+    pub deleted: Option<Micros>,
     /// Whether an UNLOCK was answered with 1.
     pub is_released: bool,
 }
@@ -67,8 +69,11 @@ pub enum Broken {
     FenceAhead,
     /// A grant or an extension was decided after its timeout.
     LateVote,
-    /// A master that lost a valid lease's key gave that lock to another.
+    /// A master that lost a valid lease's key gave that lock to another, or lengthened a key
+    /// that a snapshot had brought back.
     EarlyVote,
+    /// A proxy deleted a key of a lease that was valid, and that nobody had given up.
+    ValidKeyDeleted,
     ReleasedLockLeft,
     RefusedExtendLeft,
     AttemptLeft,

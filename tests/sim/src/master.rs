@@ -21,6 +21,8 @@ pub trait Peer {
     fn title(&self) -> String;
 }
 
+type Channel = Vec<u8>;
+
 pub struct Master {
     world: Rc<World>,
     pub name: char,
@@ -32,7 +34,7 @@ pub struct Master {
     snapshot: RefCell<FxHashMap<Vec<u8>, Entry>>,
     script_cache: RefCell<Vec<usize>>,
     peers: RefCell<Vec<Rc<dyn Peer>>>,
-    subscribers: RefCell<Vec<(Vec<u8>, Rc<dyn Peer>)>>,
+    subscribers: RefCell<Vec<(Channel, Rc<dyn Peer>)>>,
     /// For each name, when its key was last given more time.
     pub lengthened_at: [Cell<Micros>; NAMES.len()],
     /// The tokens of the holds that it has set, and has heard no more of since. Keys that expire
@@ -40,6 +42,8 @@ pub struct Master {
     pub untouched: RefCell<Vec<Vec<u8>>>,
     /// The tokens that it had when it lost data, and when their keys would have expired.
     forgotten: RefCell<Vec<(Vec<u8>, u64)>>,
+    /// The values and expiries that a snapshot brought back.
+    restored: RefCell<Vec<(Vec<u8>, u64)>>,
     /// The scripts that it was sent, kept only for a replay.
     pub requests: RefCell<Vec<Vec<Vec<u8>>>>,
 }
@@ -60,6 +64,7 @@ impl Master {
             lengthened_at: Default::default(),
             untouched: RefCell::default(),
             forgotten: RefCell::default(),
+            restored: RefCell::default(),
             requests: RefCell::default(),
         });
         master.restart();
@@ -132,6 +137,11 @@ impl Master {
             Loss::RestartFromSnapshot => self.snapshot.borrow().clone(),
             _ => FxHashMap::default(),
         };
+        self.restored.replace(
+            (0..NAMES.len())
+                .filter_map(|name| self.lock(name))
+                .collect(),
+        );
     }
 
     pub fn restart(&self) {
@@ -202,8 +212,12 @@ impl Master {
         }
         let verb = match (&before, &after) {
             _ if before == after => return,
-            (Some((old, _)), Some((new, _))) if old == new => {
+            (Some(old_hold @ (old, _)), Some((new, _))) if old == new => {
                 self.lengthened_at[name].set(self.world.now());
+                if self.restored.borrow().contains(old_hold) {
+                    self.world
+                        .report(Broken::EarlyVote, format!("by {}", self.name));
+                }
                 "extends"
             }
             (_, Some((value, _))) => {
@@ -211,6 +225,14 @@ impl Master {
                 self.untouched.borrow_mut().extend(token);
                 self.check_vote(name, value);
                 "sets"
+            }
+            (Some((value, _)), None) if value[40] == b'|' => {
+                let holds = &mut self.world.history.borrow_mut().holds;
+                let hold = holds
+                    .iter_mut()
+                    .rfind(|it| value.starts_with(it.token.as_bytes()));
+                hold.map(|hold| hold.deleted.get_or_insert(self.world.now()));
+                "deletes"
             }
             (_, None) => "deletes",
         };

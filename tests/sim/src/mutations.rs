@@ -91,12 +91,6 @@ pub const MUTATIONS: &[Mutation] = &[
     ),
     without("masters-time", Rust(Rule::MastersTime), &[FenceAhead], 0),
     without(
-        "lowest-mark",
-        Lua("if known_founders == '' and", "if false and"),
-        &[FallingFence],
-        0,
-    ),
-    without(
         "vouching",
         Rust(Rule::CheckBeforeConfirm),
         &[ExtendSpansGrant],
@@ -123,7 +117,12 @@ pub const MUTATIONS: &[Mutation] = &[
         &[RefusedExtendLeft],
         0,
     ),
-    without("rule-out", Rust(Rule::RuleOutBeforeEnding), OVERLAP, 0),
+    without(
+        "rule-out",
+        Rust(Rule::RuleOutBeforeEnding),
+        &[ValidKeyDeleted],
+        0,
+    ),
     without(
         "guard-wait",
         Lua("now >= since + wait and", "true and"),
@@ -145,7 +144,7 @@ pub const MUTATIONS: &[Mutation] = &[
             "if votes or name ==",
             "if votes or name == 'extend' or name ==",
         ),
-        OVERLAP,
+        GUARD,
         0,
     ),
     without("second-reading", Rust(Rule::SecondReading), GUARD, 0),

@@ -21,6 +21,23 @@ pub fn check(scenario: &Scenario, history: &History) -> Vec<Violation> {
             })
         }));
     }
+    let is_cut_short = |hold: &&Hold| {
+        let end = hold.end.min(hold.given_up.unwrap_or(hold.end));
+        hold.deleted.is_some_and(|at| at < end)
+            && !scenario.clocks_jump()
+            && !may_be_broken(history, hold)
+    };
+    found.extend(
+        history
+            .holds
+            .iter()
+            .filter(is_cut_short)
+            .map(|hold| Violation {
+                broken: Broken::ValidKeyDeleted,
+                at: hold.end,
+                details: hold.title(),
+            }),
+    );
     found
 }
 
