@@ -189,12 +189,23 @@ impl WriteQueue {
         cx: &mut Context<'_>,
         stream: &mut Stream,
     ) -> Poll<io::Result<()>> {
+        self.poll_flush_except(cx, stream, 0)
+    }
+
+    /// The same, but the last `kept` bytes stay in the queue.
+    pub fn poll_flush_except(
+        &mut self,
+        cx: &mut Context<'_>,
+        stream: &mut Stream,
+        kept: usize,
+    ) -> Poll<io::Result<()>> {
         let mut stream = Pin::new(stream);
-        while !self.is_empty() {
+        while self.len() > kept {
+            let bytes = self.len() - kept;
             let written = if self.chunks.is_empty() {
-                ready!(stream.as_mut().poll_write(cx, &self.tail))?
+                ready!(stream.as_mut().poll_write(cx, &self.tail[..bytes]))?
             } else {
-                ready!(stream.as_mut().poll_write_vectored(cx, &self.slices()))?
+                ready!(stream.as_mut().poll_write_vectored(cx, &self.slices(bytes)))?
             };
             if written == 0 {
                 return Poll::Ready(Err(io::ErrorKind::WriteZero.into()));
@@ -204,10 +215,15 @@ impl WriteQueue {
         stream.poll_flush(cx)
     }
 
-    fn slices(&self) -> SmallVec<[IoSlice<'_>; SLICES_PER_WRITE]> {
+    fn slices(&self, mut bytes: usize) -> SmallVec<[IoSlice<'_>; SLICES_PER_WRITE]> {
         let pieces = self.chunks.iter().map(|chunk| &chunk[..]);
         let pieces = pieces.chain([&self.tail[..]]).take(SLICES_PER_WRITE);
-        pieces.map(IoSlice::new).collect()
+        let within_bytes = pieces.map_while(|piece| {
+            let length = (bytes > 0).then(|| piece.len().min(bytes))?;
+            bytes -= length;
+            Some(IoSlice::new(&piece[..length]))
+        });
+        within_bytes.collect()
     }
 
     fn consume(&mut self, mut written: usize) {

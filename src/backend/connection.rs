@@ -164,13 +164,15 @@ impl Connection {
         closed.map_err(Error::from)
     }
 
-    /// Writes a queue that is kept elsewhere.
+    /// Writes a queue that is elsewhere, except for its last `kept` bytes.
     pub(super) fn poll_write(
         &mut self,
         cx: &mut Context<'_>,
         queue: &mut WriteQueue,
+        kept: usize,
     ) -> Poll<Result<(), Error>> {
-        queue.poll_flush(cx, &mut self.stream).map_err(Error::from)
+        let written = queue.poll_flush_except(cx, &mut self.stream, kept);
+        written.map_err(Error::from)
     }
 
     /// The next frame, as a slice of the read buffer: see [`resp::detach`].

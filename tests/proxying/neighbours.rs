@@ -123,3 +123,20 @@ fn a_large_value_keeps_its_place_in_a_pipeline() {
         [1_100_001, 1_100_001, 2_200_001, 1]
     );
 }
+
+#[test]
+fn scripts_that_wait_their_turn_get_busy_too() {
+    let options = Redis::builder().args(["--busy-reply-threshold", "10"]);
+    let rig = Rig::on(options.start_many(1), "timeout: 60s");
+    let (mut client, mut hog) = (rig.client(), rig.shards[0].client());
+    let scripts = ["EVAL return(1) 0"; 100];
+    assert!(client.pipeline(&scripts).iter().all(|reply| *reply == 1));
+    hog.send_args(&["EVAL", "while true do end", "0"]);
+    wait_until("the script", || rig.shards[0].call("PING").is_error());
+    for reply in client.pipeline(&scripts) {
+        reply.assert_error("BUSY", &[]);
+    }
+    assert_eq!(rig.shards[0].call("SCRIPT KILL"), "OK");
+    assert!(hog.read().is_error());
+    assert!(client.pipeline(&scripts).iter().all(|reply| *reply == 1));
+}

@@ -56,22 +56,27 @@ fn a_frozen_shard_is_ejected_and_accepting_connections_does_not_bring_it_back() 
 
 #[test]
 fn a_shard_that_answers_steadily_stays_however_long_the_pipeline() {
-    const TWO_MS: &str = "local function now() local t = redis.call('TIME') \
-        return t[1] * 1e6 + t[2] end local stop = now() + 2000 while now() < stop do end return 1";
+    // Redis answers only once it has run all that one read gave it, which is hundreds of these.
+    const TEN_MS: &str = "local function now() local t = redis.call('TIME') \
+        return t[1] * 1e6 + t[2] end local stop = now() + 10000 while now() < stop do end return 1";
     let shard = Redis::start();
     let settings = "auto_eject_hosts: true\nserver_failure_limit: 1\ntimeout: 1500";
     let proxy = proxy!(servers([&shard]) + settings);
-    // Together they take more than twice the timeout.
-    let mut clients: Vec<Client> = (0..4).map(|_| proxy.client()).collect();
-    // Redis answers only once it has run all that one read gave it. With the padding that is a few
-    // scripts and not hundreds, so it answers steadily on a busy machine too.
-    let padding = "x".repeat(4096);
-    let pipeline = testbed::encode(&["EVAL", TWO_MS, "1", "k", &padding]).repeat(400);
-    for client in &mut clients {
-        client.send_raw(&pipeline);
+    let mut clients = [proxy.client(), proxy.client()];
+    let sha = shard.call_args(&["SCRIPT", "LOAD", TEN_MS]);
+    let scripts = [
+        ["EVAL", TEN_MS, "1", "k"],
+        ["EVALSHA", sha.text(), "1", "k"],
+    ];
+    for (number, (client, script)) in clients.iter_mut().zip(scripts).enumerate() {
+        let count = testbed::encode(&["INCR", &format!("count-{number}")]);
+        client.send_raw([testbed::encode(&script), count].concat().repeat(300));
     }
     for client in &mut clients {
-        (0..400).for_each(|_| assert_eq!(client.read(), 1));
+        for count in 1..=300 {
+            assert_eq!(client.read(), 1);
+            assert_eq!(client.read(), count);
+        }
     }
     assert!(!proxy.log().contains("ejected"));
 }

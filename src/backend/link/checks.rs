@@ -2,16 +2,19 @@
 //!
 //! Trailers are sure ones until the server has been seen to answer ECHO, and quiet ones from then
 //! on. If a quiet one is refused after all, a sure one is sent behind all that is in flight.
+//!
+//! Stretches are scripts, or the like. With a timeout, only a [`Window`] of them is sent at once.
 
 use std::cell::Cell;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
+use super::window::Window;
 use super::{NO_CLIENT, Outcome, Recipient, ReplyTo, Shared};
 use crate::backend::trailer::{self, Trailer};
 use crate::backend::{Connection, Error};
@@ -21,12 +24,17 @@ use crate::resp::{Malformed, encode};
 pub(super) struct Checks {
     stretches: VecDeque<Stretch>,
     echo: Rc<Cell<Echo>>,
+    window: Window,
 }
 
 struct Stretch {
     /// The numbers of its requests. The trailer is the next.
     requests: Range<usize>,
+    /// How many bytes the link had queued before it.
+    offset: usize,
     queued_at: Instant,
+    /// `None` while it waits for room in the window.
+    sent_at: Option<Instant>,
     trailer: Trailer,
     is_quiet: bool,
     /// A sure trailer that was sent later, and its request's number.
@@ -72,11 +80,52 @@ impl Checks {
         let first = self.stretches.front();
         first.is_some_and(|stretch| stretch.requests.start == number)
     }
+
+    /// Lets go the stretches that the window has room for. Returns the offset of the first that
+    /// must wait, as must all that is behind it.
+    #[inline]
+    pub fn admit(&mut self, timeout: Option<Duration>) -> Option<usize> {
+        if timeout.is_none() || !self.has_waiting() {
+            return None;
+        }
+        let now = Instant::now();
+        let (size, sent) = (self.window.size(now), self.sent());
+        for stretch in self.stretches.iter_mut().take(size).skip(sent) {
+            stretch.sent_at = Some(now);
+        }
+        self.stretches.get(size.max(sent)).map(|first| first.offset)
+    }
+
+    fn admit_all(&mut self) {
+        let (now, sent) = (Instant::now(), self.sent());
+        for stretch in self.stretches.range_mut(sent..) {
+            stretch.sent_at = Some(now);
+        }
+    }
+
+    fn sent(&self) -> usize {
+        self.stretches.partition_point(|it| it.sent_at.is_some())
+    }
+
+    #[inline]
+    fn has_waiting(&self) -> bool {
+        self.stretches.back().is_some_and(|it| it.sent_at.is_none())
+    }
+
+    fn end_first(&mut self, timeout: Option<Duration>) {
+        let sent_at = self.stretches.pop_front().and_then(|first| first.sent_at);
+        if let Some((sent_at, timeout)) = sent_at.zip(timeout) {
+            let is_full = self.has_waiting();
+            self.window
+                .record(sent_at, Instant::now(), timeout, is_full);
+        }
+    }
 }
 
 /// Puts a trailer behind the last `count` requests.
 pub(super) fn add(link: &Shared, count: usize) {
     let mut checks = link.checks.borrow_mut();
+    let offset = link.queue.borrow().offset_of_last(count);
     let (trailer, is_quiet) = (Trailer::random(), checks.echo.get() == Echo::Answered);
     let number = match is_quiet {
         true => push(link, &trailer.quiet(), Rc::new(Nobody)),
@@ -84,7 +133,9 @@ pub(super) fn add(link: &Shared, count: usize) {
     };
     checks.stretches.push_back(Stretch {
         requests: number - count..number,
+        offset,
         queued_at: Instant::now(),
+        sent_at: None,
         trailer,
         is_quiet,
         rescue: None,
@@ -122,7 +173,7 @@ pub(super) fn poll_stretch(
                 stretch.requests.len(),
                 on_push,
             );
-            checks.stretches.pop_front();
+            checks.end_first(link.queue.borrow().timeout);
             return Poll::Ready(Ok(Some(replies.chain([connection.take(found.len())]))));
         }
         if let Some((rescue, number)) = &mut stretch.rescue
@@ -145,6 +196,8 @@ pub(super) fn poll_stretch(
             let rescue = Trailer::random();
             let number = push(link, &rescue.sure(), Rc::new(Nobody));
             stretch.rescue = Some((rescue, number));
+            // No room is made in the window until the rescue, which is behind them, is answered.
+            checks.admit_all();
         }
         ready!(more);
     }

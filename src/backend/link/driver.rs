@@ -109,7 +109,7 @@ async fn serve(link: &Shared, backoff: &mut Backoff) -> Result<(), Error> {
     .await
 }
 
-/// Hands out the replies that have come, then writes all that is queued at once.
+/// Hands out the replies that have come, then writes all that may be sent at once.
 fn exchange(
     link: &Shared,
     connection: &mut Connection,
@@ -151,7 +151,9 @@ fn exchange(
         let _ = pin!(yield_now()).poll(cx);
         return Ok(());
     }
-    let _ = connection.poll_write(cx, &mut queue.output)?;
+    let first_waiting = link.checks.borrow_mut().admit(queue.timeout);
+    let kept = first_waiting.map_or(0, |offset| queue.bytes_from(offset));
+    let _ = connection.poll_write(cx, &mut queue.output, kept)?;
     queue.note_written();
     Ok(())
 }

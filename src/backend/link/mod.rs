@@ -6,6 +6,7 @@ mod driver;
 mod queue;
 mod role;
 mod tracking;
+mod window;
 
 use std::cell::{Cell, RefCell};
 use std::rc::{Rc, Weak};

@@ -84,13 +84,13 @@ pub(super) struct Queue {
     pub paused_by: Option<Error>,
     pub wants_connection: bool,
     pub abandoned: bool,
+    pub timeout: Option<Duration>,
     /// Since the last connection ended.
     pub has_taken_large_request: bool,
     entries: VecDeque<Entry>,
     /// The number of each client's last request. It is kept only once it has been asked for.
     last_requests: Option<FxHashMap<u64, usize>>,
     uncounted: Uncounted,
-    timeout: Option<Duration>,
     /// The number of the request whose reply is next, and when the time for it ends.
     deadline: Option<(usize, Instant)>,
     /// When the queue was first seen over its limits since the last reply.
@@ -131,6 +131,16 @@ impl Queue {
     #[inline]
     pub fn unanswered(&self) -> Range<usize> {
         self.totals.ended.count..self.totals.queued.count
+    }
+
+    /// How many bytes were ever queued before the last `count` requests.
+    pub fn offset_of_last(&self, count: usize) -> usize {
+        let last = self.entries.iter().rev().take(count);
+        self.totals.queued.bytes - last.map(|entry| entry.bytes).sum::<usize>()
+    }
+
+    pub fn bytes_from(&self, offset: usize) -> usize {
+        self.totals.queued.bytes - offset
     }
 
     /// The time for a request starts when the driver first finds it at the front. Its wait behind
