@@ -66,6 +66,11 @@ fn with_unit(text: &str) -> Option<u32> {
     if !text.starts_with("0.") && text.split('.').skip(1).any(is_thousands) {
         return None;
     }
+    // `humantime` panics on some sums near 2^64 seconds, which shorter texts cannot reach.
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace());
+    if text.len() > 64 || numbers.any(|number| number.trim().len() > 10) {
+        return None;
+    }
     // To `humantime`, a capital M is a month.
     let time = humantime::parse_duration(&text.to_lowercase()).ok()?;
     let is_whole = time.subsec_nanos().is_multiple_of(1_000_000);

@@ -43,6 +43,11 @@ fn a_wrong_value_gets_the_right_form() {
         ("timeout: 1,5s", "4: main.timeout", "with a unit"),
         ("timeout: 1.500s", "4: main.timeout", "with a unit"),
         ("timeout: 1m 30", "4: main.timeout", "with a unit"),
+        (
+            "timeout: 18446744073709551615s 1000ms",
+            "4: main.timeout",
+            "from 0 to",
+        ),
         ("timeout: 25d", "4: main.timeout", "from 0 to 2147483647"),
         ("locks: {timeout: 2m}", "4: main.locks.timeout", "to 60000"),
         ("timeout: 99999999999", "4: main.timeout", "from 0 to"),
