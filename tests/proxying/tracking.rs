@@ -168,3 +168,17 @@ fn a_further_prefix_flushes_the_cache_and_adds_to_the_others() {
         assert_eq!(client.read()[1], [key]);
     }
 }
+
+#[test]
+fn client_caching_outlasts_a_change_of_options() {
+    let rig = Rig::new(1);
+    let mut client = tracking(rig.client(), "OPTIN");
+    assert_eq!(client.call("CLIENT CACHING yes"), "OK");
+    assert_eq!(
+        reply_to(&mut client, "CLIENT TRACKING on OPTIN NOLOOP").0,
+        "OK"
+    );
+    assert!(reply_to(&mut client, "GET k").0.is_nil());
+    assert_eq!(rig.shards[0].call("SET k v"), "OK");
+    wait_until("the invalidation", || client.read()[1] == ["k"]);
+}

@@ -104,10 +104,14 @@ impl Session {
             let tracker = Tracker::new(mode, no_loop, &shards, own, target);
             tracker.connect(dialect).await.map(|()| tracker)
         };
-        let start = move |session: &mut Self, connected: Result<_, Stop>| match connected {
+        let start = move |session: &mut Self, connected: Result<Rc<Tracker>, Stop>| match connected
+        {
             Ok(tracker) => {
                 // Its earlier replies have all been sent, so the old repeats are of no more use.
-                let (repeats, caching) = (Repeats::default(), Caching::Unset);
+                let repeats = Repeats::default();
+                let old = session.tracking.as_ref();
+                let old = old.filter(|old| old.tracker.mode == tracker.mode);
+                let caching = old.map_or(Caching::Unset, |old| old.caching);
                 session.set_tracking(Some(Box::new(Tracking {
                     tracker,
                     redirect,
