@@ -1,9 +1,10 @@
 //! A failover by DNS or a Kubernetes Service: the server becomes a replica, its address is pointed
 //! at the new master, and nothing closes the connections that are open.
 //!
-//! Links ask their server for its role. When one finds a replica, the address is dialled again
-//! until it leads to a master, and the connections that are still on the replica then close. If it
-//! never does, the pool points at a replica on purpose, and they stay.
+//! Links, and connections for blocking commands, ask their server for its role. When one finds
+//! a replica, the address is dialled again until it leads to a master, and the connections that are
+//! still on the replica then close. If it never does, the pool points at a replica on purpose, and
+//! they stay.
 
 use std::cell::{Cell, RefCell};
 use std::rc::Weak;
@@ -14,6 +15,8 @@ use tokio::sync::watch;
 
 use crate::resp::{Aggregate, Protocol};
 
+/// How often a connection that is in use asks its server for its role.
+pub const ROLE_INTERVAL: Duration = Duration::from_secs(1);
 /// How long after the last sight of a replica its address is still dialled.
 const SEARCH_TIME: Duration = Duration::from_secs(30);
 

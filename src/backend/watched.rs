@@ -1,20 +1,25 @@
 //! A connection with one user, which fails once its server has been replaced.
 
+use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
+use std::time::Instant;
 
 use bytes::Bytes;
 use futures::FutureExt;
 use futures::future::LocalBoxFuture;
 use tokio::sync::watch;
 
-use super::{Connection, Dialect, Error};
+use super::demotion::{self, ROLE_INTERVAL};
+use super::{Backend, Connection, Dialect, Error};
 
 pub struct WatchedConnection {
     pub connection: Connection,
     pub dialect: Dialect,
     /// The reply to CLIENT INFO, once that has been asked.
     pub client_info: Option<Bytes>,
-    /// See [`super::Backend::master_found`].
+    /// When it was opened, or last asked its server for its role.
+    pub role_asked_at: Instant,
+    /// See [`Backend::master_found`].
     pub master_found: watch::Receiver<()>,
     pub moved: LocalBoxFuture<'static, Error>,
 }
@@ -27,6 +32,21 @@ impl WatchedConnection {
         }
         let _ = self.connection.poll_flush(cx)?;
         self.connection.poll_frame(cx)
+    }
+
+    /// Give its reply to [`Self::note_role`].
+    pub fn role_question_if_due(&mut self, backend: &Backend) -> Option<Bytes> {
+        let is_due = backend.needs_role_checks() && self.role_asked_at.elapsed() >= ROLE_INTERVAL;
+        is_due.then(|| {
+            self.role_asked_at = Instant::now();
+            demotion::role_question(self.dialect.protocol)
+        })
+    }
+
+    pub fn note_role(backend: &Rc<Backend>, reply: &[u8]) {
+        if demotion::is_master(reply) == Some(false) {
+            backend.found_replica();
+        }
     }
 
     /// For a connection that would never be told that its server is a replica, as a subscriber's.

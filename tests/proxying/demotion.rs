@@ -132,3 +132,17 @@ fn a_script_that_says_readonly_closes_nothing() {
     }
     assert_eq!(service.address.accepted(), 1);
 }
+
+#[test]
+fn a_client_that_only_reads_streams_leaves_the_replica() {
+    let (service, nowhere) = (Service::start(), Redis::stopped());
+    service.old.call("XADD s 1-1 from old");
+    service.new.call("XADD s 1-1 from new");
+    let mut client = service.proxy.client();
+    let mut reads = |word: &str| client.call("XREAD BLOCK 0 STREAMS s 0")[0][1][0][1][1] == word;
+    assert!(reads("old"));
+    service.address.point_new_at(&service.new);
+    let demote = format!("REPLICAOF 127.0.0.1 {}", nowhere.port());
+    assert_eq!(service.old.call(demote), "OK");
+    wait_until("the new master's entry", || reads("new"));
+}

@@ -3,8 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::thread;
+use std::time::Duration;
 
-use testbed::{Client, Redis, Signal, proxy, servers, wait_until};
+use testbed::{Client, Direction, Redis, Relay, Signal, proxy, servers, wait_until};
 
 use crate::wait_for_info;
 
@@ -120,4 +121,44 @@ fn a_drain_ends_the_wait_where_an_acl_forbids_client_unblock() {
     proxy.signal(Signal::SIGTERM);
     consumer.read().assert_error("ERR", &["shutting down"]);
     wait_until("a warning", || proxy.log().contains("LIST and UNBLOCK"));
+}
+
+#[test]
+fn a_consumer_follows_its_pool_to_another_database() {
+    let redis = Redis::start();
+    let pool = |db: u32| format!("{}redis_db: {db}", servers([&redis]));
+    let proxy = proxy!(pool(1));
+    let mut consumer = proxy.client();
+    consumer.send("BLPOP q 0");
+    wait_for_info(&redis, "blocked_clients", "1");
+    proxy.reload_pool(pool(2));
+    assert_eq!(redis.client().pipeline(&["SELECT 2", "RPUSH q job"])[1], 1);
+    assert_eq!(consumer.read(), ["q", "job"]);
+}
+
+#[test]
+fn a_consumer_is_told_when_a_reload_parts_its_keys() {
+    let rig = crate::Rig::new(2);
+    let [a, b] = rig.keys();
+    let proxy = proxy!(crate::pool_body(&rig.shards[..1], ""));
+    let mut consumer = proxy.client();
+    consumer.send(format!("BLPOP {a} {b} 0"));
+    wait_for_info(&rig.shards[0], "blocked_clients", "1");
+    proxy.reload_pool(crate::pool_body(&rig.shards, ""));
+    consumer.read().assert_error("CROSSSLOT", &[]);
+}
+
+#[test]
+fn a_stall_longer_than_the_timeout_loses_no_job_on_a_new_connection() {
+    let redis = Redis::start();
+    let relay = Relay::to(&redis);
+    let proxy = proxy!(servers([&relay]) + "timeout: 300");
+    assert_eq!(redis.call("RPUSH q job"), 1);
+    relay.hold(Direction::Replies);
+    let mut consumer = proxy.client();
+    consumer.send("BLPOP q 0");
+    relay.wait_until_holding(Direction::Replies, "job");
+    assert!(consumer.is_silent_for(Duration::from_millis(600)));
+    relay.release(Direction::Replies);
+    assert_eq!(consumer.read(), ["q", "job"]);
 }

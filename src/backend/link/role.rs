@@ -2,13 +2,10 @@
 
 use std::cell::Cell;
 use std::rc::Rc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use super::{Outcome, Recipient, ReplyTo, Shared};
-use crate::backend::demotion::{self, MasterListener};
-
-/// While the link is in use.
-const INTERVAL: Duration = Duration::from_secs(1);
+use crate::backend::demotion::{self, MasterListener, ROLE_INTERVAL};
 
 /// Of one connection.
 #[derive(Default)]
@@ -22,7 +19,7 @@ pub(super) struct RoleCheck {
 
 impl RoleCheck {
     pub fn start(&self) {
-        self.due_at.set(Some(Instant::now() + INTERVAL));
+        self.due_at.set(Some(Instant::now() + ROLE_INTERVAL));
     }
 
     pub fn stop(&self) {

@@ -88,7 +88,7 @@ async fn block(
     request: &Request,
     interrupt: &Interrupt,
 ) -> Result<Option<Bytes>, Stop> {
-    let mut shards = Rc::clone(&forwarder.shards);
+    let (mut shards, mut dialect) = (Rc::clone(&forwarder.shards), forwarder.dialect());
     loop {
         let place = shards
             .layout()
@@ -96,7 +96,7 @@ async fn block(
         let mut redirects = Redirects::new(&shards, place)?;
         let reply = loop {
             let node = Rc::clone(&redirects.node);
-            let dedicated = Dedicated::take(&node, forwarder.dialect()).await?;
+            let dedicated = Dedicated::take(&node, dialect).await?;
             let command = (redirects.preamble(), request.frame());
             let moved = keys_leave(&shards, &node, spec, request);
             match run(forwarder, dedicated, command, interrupt, moved).await? {
@@ -110,23 +110,30 @@ async fn block(
         if reply.is_some() || *interrupt.borrow() != Interruption::None {
             return Ok(reply);
         }
-        shards = shards.newest();
+        let newest = shards.newest();
+        if newest.settings.db != shards.settings.db {
+            dialect.db = newest.home_db();
+        }
+        shards = newest;
     }
 }
 
 /// Ends once a reload or an ejection has given the command's keys to another server than `node`,
-/// where their elements will be pushed from now on. A Cluster redirects its blocked clients itself.
+/// to several, or to another database, where their elements will be pushed from now on. A Cluster
+/// redirects its blocked clients itself.
 async fn keys_leave(shards: &Rc<Shards>, node: &Node, spec: &Spec, request: &Request) {
     loop {
         let newest = shards.newest();
         newest.ready().await;
         let layout = newest.layout();
         let place = layout.destination(spec, request, newest.settings.cross_shard);
-        let owner = place.and_then(|place| layout.node(place));
+        let is_elsewhere = match place.and_then(|place| layout.node(place)) {
+            Ok(owner) => owner.address != node.address,
+            Err(refusal) => refusal.starts_with(b"-CROSSSLOT "),
+        };
         let is_same_cluster = layout.is_cluster() && Rc::ptr_eq(&newest, shards);
-        if !is_same_cluster
-            && !layout.is_random()
-            && owner.is_ok_and(|owner| owner.address != node.address)
+        if !is_same_cluster && !layout.is_random() && is_elsewhere
+            || newest.settings.db != shards.settings.db
         {
             return;
         }

@@ -3,6 +3,7 @@
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
+use std::time::Instant;
 
 use bytes::Bytes;
 
@@ -48,6 +49,7 @@ impl Dedicated {
             connection,
             dialect,
             client_info: None,
+            role_asked_at: Instant::now(),
             master_found,
             moved,
         };
@@ -167,6 +169,8 @@ impl Dedicated {
 
     /// Sends a command that may block, behind its preamble. Returns how the server describes this
     /// connection, or its refusal to.
+    ///
+    /// No reply here has a timeout: closing the connection would lose what the command has popped.
     pub async fn send_blocking(
         &mut self,
         preamble: &[Bytes],
@@ -176,16 +180,23 @@ impl Dedicated {
         if known.is_none() {
             self.queue(&encode::command(&["CLIENT", "INFO"]));
         }
-        preamble
+        // A replica serves XREAD without complaint.
+        let role_question = self.watched.role_question_if_due(&self.node.backend);
+        role_question
             .iter()
+            .chain(preamble)
             .chain([command])
             .for_each(|frame| self.queue(frame));
         let client_info = match known {
             Some(known) => known,
-            None => self.receive().await?,
+            None => self.receive_without_timeout().await?,
         };
+        if role_question.is_some() {
+            let reply = self.receive_without_timeout().await?;
+            WatchedConnection::note_role(&self.node.backend, &reply);
+        }
         for _ in preamble {
-            first_error(&[self.receive().await?]).map_or(Ok(()), Err)?;
+            first_error(&[self.receive_without_timeout().await?]).map_or(Ok(()), Err)?;
         }
         Ok(self.watched.client_info.insert(client_info).clone())
     }
