@@ -1,12 +1,11 @@
 //! The masters that vote on a lock, and what this worker is doing with them.
 
-use std::cmp::Reverse;
 use std::fmt::Write;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use super::load::{Claim, Throttle};
+use super::load::{Claim, Class, Throttle};
 use super::master::{Call, Master};
 use super::membership::Standing;
 use super::names::{Names, NoQuorum};
@@ -20,6 +19,13 @@ const START_UP_PATIENCE: u32 = 10;
 pub fn locks_moved() -> NoQuorum {
     let text = "a reload has moved the locks to other masters, so the old ones no longer vote";
     NoQuorum(text.to_owned())
+}
+
+pub fn too_slow(elapsed: Duration) -> NoQuorum {
+    let elapsed = millis(elapsed);
+    NoQuorum(format!(
+        "the masters took {elapsed} ms to vote, which left no validity; use a longer ttl"
+    ))
 }
 
 pub struct Group {
@@ -63,14 +69,17 @@ impl Group {
             }
         };
         let result = work().await;
-        if let Some(began) = began {
-            let round_trips = self.masters.iter().map(|it| Reverse(it.round_trip.get()));
-            let Reverse(round_trip) = Quorum::of(&self.masters)
-                .reaches(round_trips)
-                .unwrap_or_default();
+        // An inspection may wait for one far master, so it says nothing of the quorum's speed.
+        let is_inspection = matches!(
+            claim,
+            Claim::Client {
+                class: Class::Inspection,
+                ..
+            }
+        );
+        if let Some(began) = began.filter(|_| result.is_ok() && !is_inspection) {
             let timeout = self.context.rules.get().timeout;
-            self.throttle
-                .observe(host.now() - began, round_trip, timeout);
+            self.throttle.observe(host.now() - began, timeout);
         }
         if result.is_err()
             && self.throttle.has_queue()

@@ -137,11 +137,11 @@ impl Name {
             let latest = self.latest.borrow().clone()?;
             let began_later = latest.attempt > begun_before;
             let applies = match latest.is_granted {
+                Err(_) if latest.timeout < timeout => false,
                 _ if latest.is_by_waiter && self.waiters.get() > 0 => true,
                 Ok(true) => latest.attempt > decided_before,
                 // An earlier one may have been refused by a holder that has released since.
-                Ok(false) => began_later,
-                Err(_) => began_later && latest.timeout >= timeout,
+                Ok(false) | Err(_) => began_later,
             };
             applies.then(|| Turn::Answered(latest.is_granted.map(drop)))
         };

@@ -13,6 +13,7 @@ pub enum Rule {
     ReleaseAgainIfAhead,
     EndRefusedLease,
     RuleOutBeforeEnding,
+    OnlyVotersExtend,
     SecondReading,
     LongestWait,
     KeepTickets,

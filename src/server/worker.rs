@@ -22,6 +22,7 @@ use crate::backend::Stream;
 use crate::config;
 use crate::metrics::{Gauge, Held, PoolMetrics};
 
+const CLEAN_UP_TIME: Duration = Duration::from_secs(1);
 const MAX_QUEUED_MESSAGES: usize = 256;
 
 /// A vanished host is noticed 15 + 6 × 5 = 45 s after its last packet, and its KEEPALIVE locks
@@ -179,10 +180,13 @@ impl RunningPool {
         });
     }
 
-    async fn drain(self, deadline: Duration) {
+    async fn drain(mut self, deadline: Duration) {
         if timeout(deadline, self.pool.drain()).await.is_err() {
             let pool = &self.pool.settings().name;
             warn!(pool, "--drain-timeout passed: closing with work unfinished");
+            // Closing a client queues the clean-ups of its undecided LOCKs.
+            self.clients.shutdown().await;
+            let _ = timeout(CLEAN_UP_TIME, self.pool.drain()).await;
         }
     }
 }

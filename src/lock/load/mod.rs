@@ -54,11 +54,8 @@ impl Throttle {
         !self.0.borrow().queue.is_empty()
     }
 
-    pub fn observe(&self, took: Duration, round_trip: Duration, timeout: Duration) {
-        self.0
-            .borrow_mut()
-            .window
-            .observe(took, round_trip, timeout);
+    pub fn observe(&self, took: Duration, timeout: Duration) {
+        self.0.borrow_mut().window.observe(took, timeout);
     }
 
     /// With no quorum, waiting for a turn would only add up the timeouts.

@@ -4,33 +4,56 @@ use std::time::Duration;
 
 /// Enough to keep near masters busy, and only a few milliseconds of their work.
 const NEAR: usize = 256;
+const NEAR_ROUND_TRIP: Duration = Duration::from_millis(10);
 /// Far masters need more in flight for the same rate: this is 64,000 operations a second.
-const PER_MS_OF_ROUND_TRIP: usize = 64;
+const PER_FURTHER_MS: usize = 64;
 const MOST: usize = 2048;
 const LEAST: usize = 16;
 /// Masters that many workers share get slow. Each worker then sends less, well before a timeout.
 const SLOW_PART_OF_TIMEOUT: u32 = 4;
 
 #[derive(Debug)]
-pub struct Window(usize);
+pub struct Window {
+    size: usize,
+    /// How long an operation takes when this worker's others are not in its way.
+    round_trip: Duration,
+    /// How many in a row were slow although the window was at its least.
+    slow_at_least: usize,
+}
 
 impl Default for Window {
     fn default() -> Self {
-        Self(NEAR)
+        Self {
+            size: NEAR,
+            round_trip: Duration::from_secs(3600),
+            slow_at_least: 0,
+        }
     }
 }
 
 impl Window {
     pub fn size(&self) -> usize {
-        self.0
+        self.size
     }
 
-    /// `round_trip` is to a quorum of idle masters.
-    pub fn observe(&mut self, took: Duration, round_trip: Duration, timeout: Duration) {
-        let is_slow = took > round_trip + timeout / SLOW_PART_OF_TIMEOUT;
-        let most = NEAR + PER_MS_OF_ROUND_TRIP * round_trip.as_millis() as usize;
-        let size = if is_slow { self.0 - 1 } else { self.0 + 1 };
-        self.0 = size.clamp(LEAST, most.min(MOST));
+    pub fn observe(&mut self, took: Duration, timeout: Duration) {
+        let is_slow = took > self.round_trip + timeout / SLOW_PART_OF_TIMEOUT;
+        self.slow_at_least = match is_slow && self.size == LEAST {
+            true => self.slow_at_least + 1,
+            false => 0,
+        };
+        // If sending less has not helped, the quorum is simply further away than it was.
+        if took < self.round_trip || self.slow_at_least > 2 * LEAST {
+            self.round_trip = took;
+        }
+        let further = self.round_trip.saturating_sub(NEAR_ROUND_TRIP);
+        let most = NEAR + PER_FURTHER_MS * further.as_millis() as usize;
+        let size = if is_slow {
+            self.size - 1
+        } else {
+            self.size + 1
+        };
+        self.size = size.clamp(LEAST, most.min(MOST));
     }
 }
 
@@ -38,16 +61,28 @@ impl Window {
 mod tests {
     use super::*;
 
+    /// The size after many operations, each of which takes as long as `took` says for that size.
+    fn settle(window: &mut Window, took: fn(usize) -> usize) -> usize {
+        for _ in 0..5000 {
+            let took = Duration::from_millis(took(window.size()) as u64);
+            window.observe(took, Duration::from_millis(250));
+        }
+        window.size()
+    }
+
     #[test]
-    fn it_shrinks_while_the_masters_are_slow_and_grows_with_their_distance() {
-        let mut window = Window::default();
-        let mut size_after = |took, round_trip| {
-            let [took, round_trip, timeout] = [took, round_trip, 250].map(Duration::from_millis);
-            (0..5000).for_each(|_| window.observe(took, round_trip, timeout));
-            window.size()
-        };
-        let sizes = [(100, 0), (5, 0), (15, 10), (100, 80), (200, 80)];
-        let sizes = sizes.map(|(took, round_trip)| size_after(took, round_trip));
-        assert_eq!(sizes, [16, 256, 896, 2048, 16]);
+    fn it_shrinks_while_that_makes_the_masters_quicker() {
+        let window = &mut Window::default();
+        assert_eq!(settle(window, |_| 2), NEAR);
+        assert!((60..70).contains(&settle(window, |size| size)));
+        assert_eq!(settle(window, |_| 2), NEAR);
+    }
+
+    #[test]
+    fn it_grows_when_the_quorum_moves_further_away() {
+        let window = &mut Window::default();
+        assert_eq!(settle(window, |_| 20), 896);
+        assert_eq!(settle(window, |_| 2), NEAR);
+        assert_eq!(settle(window, |_| 80), MOST);
     }
 }

@@ -150,10 +150,6 @@ impl<'a> Conversation<'a> {
 
     fn receive_report(&mut self, frame: &[u8], probe: Probe, sent_at: Instant) {
         let now = self.host.now();
-        let earlier = self.contact.as_ref().map(|_| self.master.round_trip.get());
-        self.master
-            .round_trip
-            .set(earlier.unwrap_or(Duration::MAX).min(now - sent_at));
         let contact = Contact::from_reply(frame, probe, sent_at, now);
         self.next_probe = Some(match contact.report() {
             Some(report) => {

@@ -9,13 +9,14 @@ use std::cell::{Cell, Ref, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use tokio::sync::Notify;
 
 use super::context::Context;
 use super::membership::Standing;
 use super::quorum::MasterId;
+use super::simulation::Rule;
 use super::wire::{Answer, Contact, Probe};
 use crate::backend::Backend;
 
@@ -37,8 +38,6 @@ pub struct Master {
     standing: RefCell<Standing>,
     queue: RefCell<VecDeque<Rc<Call>>>,
     in_flight: Cell<usize>,
-    /// The shortest that a probe has taken on this connection.
-    pub round_trip: Cell<Duration>,
     probe: RefCell<Option<Probe>>,
     driver: Cell<Option<Waker>>,
     hurry: Notify,
@@ -55,7 +54,6 @@ impl Master {
             standing: RefCell::new(Standing::Starting),
             queue: RefCell::default(),
             in_flight: Cell::new(0),
-            round_trip: Cell::default(),
             probe: RefCell::default(),
             driver: Cell::default(),
             hurry: Notify::new(),
@@ -117,7 +115,11 @@ impl Master {
         let is_taken = match (call.operation.ends_a_lock(), is_lost) {
             (true, true) => queued + self.in_flight.get() < MAX_OWED,
             (true, false) => queued < MAX_QUEUED + MAX_OWED,
-            (false, _) => standing.is_worth_asking() && queued < MAX_QUEUED,
+            (false, _) => {
+                let is_asked = standing.is_worth_asking()
+                    || !Rule::OnlyVotersExtend.applies() && call.operation.extends_to.is_some();
+                is_asked && queued < MAX_QUEUED
+            }
         };
         if !is_taken || (is_lost && !is_awaited) {
             call.answer(self.id, Answer::NoVote);

@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::request::LockRequest;
-use crate::lock::group::Group;
+use crate::lock::group::{Group, too_slow};
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::tally::{self, Acquire};
@@ -103,12 +103,11 @@ impl<'a> Attempt<'a> {
     pub fn keep(mut self) -> Result<Grant, NoQuorum> {
         let (context, asked, token) = (&self.group.context, self.asked, self.token());
         let now = self.group.decide_in_time(asked, self.timeout)?;
-        let lease = context.rules.get().lease(self.ttl, asked, now).ok_or_else(|| {
-            let elapsed = (now - asked).as_millis();
-            NoQuorum(format!(
-                "the masters took {elapsed} ms to vote, which left no validity; use a longer ttl"
-            ))
-        })?;
+        let lease = context
+            .rules
+            .get()
+            .lease(self.ttl, asked, now)
+            .ok_or_else(|| too_slow(now - asked))?;
         context
             .leases
             .record(self.key, self.fence, asked + self.ttl, now);

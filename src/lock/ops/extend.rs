@@ -1,10 +1,10 @@
 //! Lengthens a lease, or clears away what is left of one that has ended.
 
 use std::rc::Rc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::heal::heal;
-use crate::lock::group::Group;
+use crate::lock::group::{Group, too_slow};
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::tally::{self, Extend};
@@ -38,7 +38,10 @@ pub async fn extend(group: &Rc<Group>, key: &Key, token: Token, extension: Exten
                 // A key that outlives `max_ttl` is not covered by the restart guard.
                 let ttl = ttl.min(rules.max_ttl);
                 let lease = rules.lease(ttl, asked, now);
-                if lease.is_some() {
+                if lease.is_none() && rules.validity(ttl, Duration::ZERO).is_some() {
+                    // The keys were lengthened, so 0 would not be true.
+                    return Err(too_slow(now - asked));
+                } else if lease.is_some() {
                     context.leases.record(&key, token.fence(), asked + ttl, now);
                     context
                         .host

@@ -27,9 +27,7 @@ pub struct Holding {
 
 /// `None` when the lock is free.
 pub async fn inspect(group: &Group, key: &Key, claim: Claim) -> Result<Option<Holding>, NoQuorum> {
-    let call = group
-        .in_turn(claim, async || look(group, key).await)
-        .await?;
+    let call = look(group, key, claim).await?;
     let waiters_here = group.names.with(key, |name| name.waiters.get());
     let holding = holding(&call.answers());
     Ok(holding.map(|holding| Holding {
@@ -41,9 +39,7 @@ pub async fn inspect(group: &Group, key: &Key, claim: Claim) -> Result<Option<Ho
 /// Breaks only the holders that it saw, so a lock that changes hands meanwhile is left alone.
 /// Tells whether there was one to break.
 pub async fn break_lock(group: &Group, key: &Key, claim: Claim) -> Result<bool, NoQuorum> {
-    let call = group
-        .in_turn(claim, async || look(group, key).await)
-        .await?;
+    let call = look(group, key, claim).await?;
     let was_held = holding(&call.answers()).is_some();
     let holders: BTreeSet<Vec<u8>> = sightings(&call.answers())
         .filter_map(|(_, seen)| seen.holder.clone())
@@ -64,11 +60,19 @@ pub async fn break_lock(group: &Group, key: &Key, claim: Claim) -> Result<bool, 
     Ok(was_held)
 }
 
-async fn look(group: &Group, key: &Key) -> Result<Rc<Call>, NoQuorum> {
-    let timeout = group.context.rules.get().timeout;
-    let asked = group.await_quorum(timeout).await?;
-    let call = group.ask(Operation::inspect(key));
-    group.verdict(&call, asked + timeout, tally::complete).await;
+async fn look(group: &Group, key: &Key, claim: Claim) -> Result<Rc<Call>, NoQuorum> {
+    let ask = async || {
+        let timeout = group.context.rules.get().timeout;
+        let deadline = group.await_quorum(timeout).await? + timeout;
+        let call = group.ask(Operation::inspect(key));
+        group
+            .verdict(&call, deadline, tally::heard_from_quorum)
+            .await;
+        Ok((call, deadline))
+    };
+    let (call, deadline) = group.in_turn(claim, ask).await?;
+    // Others need not wait for the slowest master too.
+    group.verdict(&call, deadline, tally::complete).await;
     if !is_quorum(&call.answers(), |answer| matches!(answer, Answer::Seen(_))) {
         return Err(group.no_quorum(&call.answers()));
     }

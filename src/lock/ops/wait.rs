@@ -31,15 +31,19 @@ pub async fn wait(
 ) -> Result<Acquired, NoQuorum> {
     let (host, waiter) = (&group.context.host, Waiter::join(group, key));
     let deadline = request.received + request.wait;
-    let Some(_turn) = host.until(deadline, waiter.name.turn.lock()).await else {
-        let busy = Acquired::Refused(Refusal::default());
-        return waiter.name.trouble().map_or(Ok(busy), Err);
-    };
+    let mut turn = None;
     // Most locks are free, and a first try without a ticket leaves nothing to withdraw.
     let mut needs_ticket = !waiter.came_first;
     let mut trouble_pause = Duration::ZERO;
     let mut split_pause = group.context.rules.get().retry_delay.max(MILLISECOND);
     loop {
+        if turn.is_none() {
+            turn = host.until(deadline, waiter.name.turn.lock()).await;
+        }
+        if turn.is_none() {
+            let busy = Acquired::Refused(Refusal::default());
+            return waiter.name.trouble().map_or(Ok(busy), Err);
+        }
         let outcome = waiter.attempt(request, claim, needs_ticket).await;
         let pause = match &outcome {
             Ok(Acquired::Granted(_)) => return outcome,
@@ -51,6 +55,9 @@ pub async fn wait(
             }
             Ok(Acquired::Refused(refusal)) => waiter.pause_after(refusal),
             Err(_) => {
+                // Its ttl may be too short for these masters, and the next one's long enough.
+                let rules = group.context.rules.get();
+                turn.take_if(|_| rules.timeout_for(request.ttl) < rules.timeout);
                 trouble_pause = (trouble_pause * 2).clamp(POLL_INTERVAL, LONGEST_TROUBLE_PAUSE);
                 trouble_pause / 2 + host.random_part(trouble_pause / 2)
             }
@@ -58,7 +65,10 @@ pub async fn wait(
         needs_ticket = true;
         if !pause.is_zero() {
             let retry_at = deadline.min(host.now() + pause);
-            host.until(retry_at, waiter.name.wake_up.notified()).await;
+            match turn {
+                Some(_) => _ = host.until(retry_at, waiter.name.wake_up.notified()).await,
+                None => host.timer(retry_at).await,
+            }
         }
         if host.now() >= deadline {
             return outcome;

@@ -175,8 +175,9 @@ function operations.rule_out(key, bucket, token, fence, life)
     delete(key)
   end
   life = math.max(life, call('PTTL', tombstone_of(key, token)))
-  local failure = redis.pcall('SET', tombstone_of(key, token), found[2] or 'lapsed', 'PX', life).err
-  return failure and { 'failed', 0, failure }, fence > mark_of(bucket) and fence
+  allow_writes_when_full()
+  call('SET', tombstone_of(key, token), found[2] or 'lapsed', 'PX', life)
+  return DONE, fence > mark_of(bucket) and fence
 end
 
 -- With no `life` the token may be made up, so the tombstone is written only beside its hold.

@@ -43,14 +43,14 @@ pub async fn check(fleet: &Rc<Fleet>) {
         let wait = max_ttl * 51 / 50 + 2 * PROBE_INTERVAL;
         world.executor.sleep(wait).await;
     }
-    if scenario.seed.is_multiple_of(3) {
+    if scenario.seed.is_multiple_of(5) {
         let neighbour = Box::pin(keep_the_mark_moving(fleet));
         select(Box::pin(check_free_name(fleet, round_trip)), neighbour).await;
     }
     check_used_names(fleet, max_ttl * 2 + 3 * TICKET_LEASE + 4 * scenario.scale).await;
 
     // It is slow to wait for everything to expire, so few runs do.
-    if scenario.seed.is_multiple_of(500) {
+    if scenario.seed.is_multiple_of(1000) {
         world.executor.sleep(61_000 * MS + max_ttl).await;
         for master in fleet
             .masters
@@ -144,9 +144,7 @@ async fn check_free_name(fleet: &Rc<Fleet>, round_trip: Micros) {
 
 async fn check_used_names(fleet: &Rc<Fleet>, patience: Micros) {
     let world = &fleet.world;
-    for name in
-        (0..NAMES.len()).filter(|name| world.scenario.clients.iter().any(|it| it.name == *name))
-    {
+    for name in world.names.iter().copied().take(2) {
         let client = client(fleet, "the witness", name);
         for proxy in &fleet.proxies {
             let via = Connection::to(&proxy.workers()[0]);

@@ -12,15 +12,29 @@ const fn name(key: &'static str) -> Name {
     Name { name, key }
 }
 
-/// All in one bucket, so that they share a mark. The last two are for the calm at the end.
-pub const NAMES: [Name; 4] = [
+/// The first four are in one bucket, so that they share a mark. Two of those are for the calm at the
+/// end, and the rest are for crowds.
+pub const NAMES: [Name; 16] = [
     name("lock:a"),
     name("lock:b2511"),
     name("lock:c634"),
     name("lock:d7550"),
+    name("lock:e"),
+    name("lock:f"),
+    name("lock:g"),
+    name("lock:h"),
+    name("lock:i"),
+    name("lock:j"),
+    name("lock:k"),
+    name("lock:l"),
+    name("lock:m"),
+    name("lock:n"),
+    name("lock:o"),
+    name("lock:p"),
 ];
 pub const BUSY_NEIGHBOUR: usize = 2;
 pub const UNWANTED: usize = 3;
+pub const FIRST_OF_CROWD: usize = 4;
 
 #[derive(Debug, Default)]
 pub struct History {

@@ -7,6 +7,7 @@ use bytes::BytesMut;
 use memchr::memmem;
 use redlock_proxy::resp::{Limits, RequestScanner};
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::executor::Micros;
 use crate::history::{Broken, Hold, NAMES};
@@ -21,6 +22,8 @@ pub trait Peer {
     fn title(&self) -> String;
 }
 
+/// A value and its expiry.
+type Stored = (SmallVec<[u8; 48]>, u64);
 type Channel = Vec<u8>;
 
 pub struct Master {
@@ -43,7 +46,7 @@ pub struct Master {
     /// The tokens that it had when it lost data, and when their keys would have expired.
     forgotten: RefCell<Vec<(Vec<u8>, u64)>>,
     /// The values and expiries that a snapshot brought back.
-    restored: RefCell<Vec<(Vec<u8>, u64)>>,
+    restored: RefCell<Vec<Stored>>,
     /// The scripts that it was sent, kept only for a replay.
     pub requests: RefCell<Vec<Vec<Vec<u8>>>>,
 }
@@ -92,11 +95,11 @@ impl Master {
     }
 
     /// The value at a lock's key, and its expiry.
-    pub fn lock(&self, name: usize) -> Option<(Vec<u8>, u64)> {
+    pub fn lock(&self, name: usize) -> Option<Stored> {
         let mut store = self.store.borrow_mut();
         store.clock_us = self.unix_us();
         let entry = store.live(NAMES[name].key.as_bytes())?;
-        Some((entry.text()?.to_vec(), entry.expires_ms?))
+        Some((SmallVec::from_slice(entry.text()?), entry.expires_ms?))
     }
 
     pub fn key_count(&self) -> usize {
@@ -165,13 +168,14 @@ impl Master {
             let request = args.iter().map(|arg| arg.to_vec()).collect();
             self.requests.borrow_mut().push(request);
         }
-        let is_named = |token: &Vec<u8>| {
-            args[3..]
-                .iter()
-                .any(|arg| memmem::find(arg, token).is_some())
-        };
-        self.untouched.borrow_mut().retain(|token| !is_named(token));
-        let before: [_; NAMES.len()] = std::array::from_fn(|name| self.lock(name));
+        let mut untouched = self.untouched.borrow_mut();
+        for arg in args.iter().skip(4).filter(|arg| arg.len() > 40) {
+            untouched.retain(|token| memmem::find(arg, &token[32..]).is_none());
+        }
+        drop(untouched);
+        let names = self.world.names.iter().copied();
+        let before: Vec<_> = names.map(|name| (name, self.lock(name))).collect();
+        self.store.borrow_mut().clock_us = self.unix_us();
         let (mut store, mut cache) = (self.store.borrow_mut(), self.script_cache.borrow_mut());
         let reply = self.world.scripts.eval(&mut store, &mut cache, args);
         for (channel, message) in std::mem::take(&mut store.published) {
@@ -182,7 +186,7 @@ impl Master {
             listening.for_each(|(_, peer)| Rc::clone(peer).send(&message));
         }
         drop(store);
-        for (name, before) in before.into_iter().enumerate() {
+        for (name, before) in before {
             self.record_change(peer, name, before);
         }
         reply
@@ -204,7 +208,7 @@ impl Master {
         }
     }
 
-    fn record_change(&self, peer: &Rc<dyn Peer>, name: usize, before: Option<(Vec<u8>, u64)>) {
+    fn record_change(&self, peer: &Rc<dyn Peer>, name: usize, before: Option<Stored>) {
         let after = self.lock(name);
         if let (0, Some((_, expiry_ms))) = (name, &after) {
             let left = ((expiry_ms + 1) * 1000).saturating_sub(self.unix_us());

@@ -3,7 +3,7 @@
 use redlock_proxy::lock::simulation::Rule;
 
 use crate::history::Broken::{self, *};
-use Change::{Lua, Rust};
+use Change::{Both, Lua, Rust};
 
 pub struct Mutation {
     pub name: &'static str,
@@ -19,6 +19,7 @@ pub enum Change {
     Rust(Rule),
     /// Text in a script, and what takes its place.
     Lua(&'static str, &'static str),
+    Both(Rule, &'static str, &'static str),
 }
 
 const fn without(
@@ -140,7 +141,8 @@ pub const MUTATIONS: &[Mutation] = &[
     ),
     without(
         "no-extension-while-waiting",
-        Lua(
+        Both(
+            Rule::OnlyVotersExtend,
             "if votes or name ==",
             "if votes or name == 'extend' or name ==",
         ),

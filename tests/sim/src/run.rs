@@ -10,7 +10,7 @@ use redlock_proxy::lock::simulation;
 use crate::executor::{Executor, Micros};
 use crate::fleet::Fleet;
 use crate::habits::User;
-use crate::history::{Broken, Violation};
+use crate::history::{Broken, NAMES, Violation};
 use crate::mutations::{Change, Mutation};
 use crate::redis::Scripts;
 use crate::scenario::Scenario;
@@ -37,7 +37,9 @@ impl Simulator {
     pub fn new(mutation: Option<&Mutation>) -> Self {
         let mutation = mutation.map(|mutation| mutation.change);
         let patch = match mutation {
-            Some(Change::Lua(rule, replacement)) => Some((rule, replacement)),
+            Some(Change::Lua(rule, replacement) | Change::Both(_, rule, replacement)) => {
+                Some((rule, replacement))
+            }
             _ => None,
         };
         let scripts = Rc::new(Scripts::new(patch));
@@ -54,10 +56,11 @@ impl Simulator {
 
     fn play(&self, scenario: &Scenario, keeps_transcript: bool) -> Outcome {
         simulation::leave_out(match self.mutation {
-            Some(Change::Rust(rule)) => Some(rule),
+            Some(Change::Rust(rule) | Change::Both(rule, ..)) => Some(rule),
             _ => None,
         });
         simulation::narrow_to(scenario.window);
+        let is_used = |name: &usize| scenario.clients.iter().any(|client| client.name == *name);
         let executor = Rc::<Executor>::default();
         let world = Rc::new(World {
             scenario: scenario.clone(),
@@ -66,6 +69,7 @@ impl Simulator {
             history: RefCell::default(),
             has_faults: Cell::new(true),
             expiries: vec![Cell::default(); scenario.masters.len()],
+            names: (0..NAMES.len()).filter(is_used).collect(),
             settles_at: Cell::default(),
             transcript: keeps_transcript.then(RefCell::default),
         });

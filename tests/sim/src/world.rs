@@ -18,6 +18,8 @@ pub struct World {
     pub has_faults: Cell<bool>,
     /// When all that the faults have held up will have arrived.
     pub settles_at: Cell<Micros>,
+    /// Those that the clients use while the faults last.
+    pub names: Vec<usize>,
     /// For each master, when the first name's key runs out there. Delays are aimed at these.
     pub expiries: Vec<Cell<Micros>>,
     /// Kept only for a replay.

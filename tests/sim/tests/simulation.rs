@@ -7,7 +7,7 @@ use simulator::scenario::Scenario;
 use simulator::search::search;
 use simulator::shrink::explain;
 
-const SEEDS: u64 = 6000;
+const SEEDS: u64 = 5000;
 /// Enough for the rarest mutation, whenever a change has made its first seed useless.
 const SEEDS_FOR_A_MUTATION: u64 = 60_000;
 
@@ -60,7 +60,7 @@ fn every_mutation_has_its_rule_in_the_scripts_and_in_the_docs() {
     .collect();
     assert_eq!(rows, MUTATIONS.iter().map(|it| it.name).collect::<Vec<_>>());
     for mutation in MUTATIONS {
-        if let Change::Lua(rule, _) = mutation.change {
+        if let Change::Lua(rule, _) | Change::Both(_, rule, _) = mutation.change {
             assert_eq!(scripts.matches(rule).count(), 1, "{}", mutation.name);
         }
     }

@@ -6,6 +6,7 @@
 use super::{ClientPlan, Clock, Fault, LONG_TTL, Loss, ProxyPlan, Scenario, Settings};
 use crate::dice::Dice;
 use crate::executor::{MS, Micros};
+use crate::history::{FIRST_OF_CROWD, NAMES};
 
 /// No clock ticks faster than the slowest by more than this: the default `clock_drift_factor`.
 const MAX_DRIFT_PPM: u64 = 10_000;
@@ -18,7 +19,7 @@ const LOSSES: [Loss; 3] = [
 impl Scenario {
     pub fn from_seed(seed: u64) -> Self {
         let dice = &Dice::new(seed, "scenario", 0);
-        let scale = dice.pick(&[40, 40, 40, 80, 80, 250]) * MS;
+        let scale = dice.pick(&[40, 40, 40, 40, 40, 80, 80, 250]) * MS;
         let sometimes = |chances: &[f64]| {
             if dice.chance(0.5) {
                 dice.pick(chances)
@@ -29,11 +30,11 @@ impl Scenario {
         let mut scenario = Self {
             seed,
             guard: dice.pick(&["auto", "auto", "auto", "strict", "off"]),
-            masters: vec![Clock::default(); dice.pick(&[1, 2, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5])],
+            masters: vec![Clock::default(); dice.pick(&[1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5])],
             proxies: Vec::new(),
             clients: Vec::new(),
             faults: Vec::new(),
-            length: scale * dice.between(5..=14),
+            length: scale * dice.between(4..=10),
             has_calm: true,
             window: dice.pick(&[None, None, None, None, Some(1), Some(2)]),
             scale,
@@ -47,10 +48,15 @@ impl Scenario {
         scenario.add_faults(dice);
         scenario.skew_clocks(dice);
         match dice.up_to(99) {
-            0..16 => scenario.hurry(dice),
-            16..38 if scale < 100 * MS => scenario.sharpen(dice),
-            38..50 if scenario.masters.len() > 2 => scenario.forget(dice),
+            0..4 => scenario.crowd(dice),
+            4..6 => scenario.hurry(),
+            6..17 if scale < 100 * MS => scenario.sharpen(dice),
+            17..23 if scenario.masters.len() > 2 => scenario.forget(dice),
             _ => {}
+        }
+        // The guard's probes are most of a run's cost, and matter little where nothing is lost.
+        if !scenario.loses_data() && dice.chance(0.9) {
+            scenario.guard = "off";
         }
         scenario
     }
@@ -65,11 +71,11 @@ impl Scenario {
                 dice.pick(&[2, 3, 5, LONG_TTL, LONG_TTL])
             };
         let farthest = dice.pick(&[MS / 4, scale / 20, scale / 8, scale / 3]);
-        for _ in 0..dice.pick(&[1, 2, 2, 2, 3]) {
+        for _ in 0..dice.pick(&[1, 2, 2, 2, 2, 3]) {
             let distance = dice.pick(&[farthest / 20, farthest]);
             let delay = || 20 + dice.up_to(dice.pick(&[distance / 10, distance, distance]));
             self.proxies.push(ProxyPlan {
-                threads: dice.pick(&[1, 1, 1, 2]),
+                threads: dice.pick(&[1, 1, 1, 1, 1, 2]),
                 clock: Clock::default(),
                 settings: Settings {
                     timeout: if is_unequal {
@@ -119,7 +125,7 @@ impl Scenario {
 
     fn add_faults(&mut self, dice: &Dice) {
         let (masters, is_calm) = (self.masters.len(), dice.chance(0.25));
-        let kinds: Vec<u8> = (0..10).filter(|_| !is_calm && dice.chance(0.25)).collect();
+        let kinds: Vec<u8> = (0..9).filter(|_| !is_calm && dice.chance(0.25)).collect();
         let changes_max_ttl = dice.chance(0.3);
         let has_one_max_ttl = !changes_max_ttl && self.has_one_max_ttl();
         // How many masters may lose data, by the conditions of each guard.
@@ -182,7 +188,7 @@ impl Scenario {
     }
 
     /// Near masters and brisk clients: many grants, with races that are microseconds wide.
-    fn hurry(&mut self, dice: &Dice) {
+    fn hurry(&mut self) {
         (self.late_chance, self.slow_chance) = (self.late_chance / 200.0, 0.0);
         self.break_chance /= 20.0;
         self.interrupt_chance /= 20.0;
@@ -190,14 +196,6 @@ impl Scenario {
         delays
             .flatten()
             .for_each(|delay| *delay = 20 + *delay % 200);
-        if dice.chance(0.7) {
-            self.clients.truncate(2);
-            self.clients
-                .iter_mut()
-                .for_each(|client| client.name = client.id);
-            self.faults.clear();
-            self.keep_three_masters();
-        }
         self.length = self.length.max(600 * MS);
         let rounds = 380 / self.clients.len();
         for client in &mut self.clients {
@@ -205,6 +203,29 @@ impl Scenario {
             (client.extends, client.keeps_alive) = (client.extends / 10.0, 0.0);
             client.hangs_up /= 10.0;
             client.waits = client.waits.max(0.5);
+        }
+    }
+
+    /// Many names at once, so that operations share their batches.
+    fn crowd(&mut self, dice: &Dice) {
+        self.keep_three_masters();
+        self.faults.clear();
+        self.clients
+            .resize(NAMES.len() - FIRST_OF_CROWD, self.clients[0].clone());
+        self.hurry();
+        self.window = None;
+        self.proxies.iter_mut().for_each(|proxy| proxy.threads = 1);
+        let changes_proxies = dice.pick(&[0.0, 0.0, 0.02]);
+        for (id, client) in self.clients.iter_mut().enumerate() {
+            *client = ClientPlan {
+                id,
+                name: FIRST_OF_CROWD + id,
+                rounds: 85,
+                ttl: self.scale * 2,
+                extends: client.extends / 4.0,
+                changes_proxies,
+                ..ClientPlan::default()
+            };
         }
     }
 
