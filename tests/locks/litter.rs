@@ -1,6 +1,6 @@
 //! What must not be left on the masters.
 
-use testbed::Direction::Requests;
+use testbed::Direction::{Replies, Requests};
 use testbed::{Redis, wait_until};
 
 use crate::rig::*;
@@ -97,4 +97,72 @@ fn locks_that_were_all_released_do_not_hold_up_a_new_prefix() {
     ));
     proxy.wait_for_log("reloaded");
     decided(&proxy, "LOCK a 60000").grant();
+}
+
+#[test]
+fn a_refused_extend_leaves_nothing_on_full_masters() {
+    let (masters, proxy) = rig(3, &[PATIENT, LONG]);
+    let grant = lock_only_on(&masters, &[0, 1], &proxy, "LOCK a 600000");
+    masters[1].call("DEL lock:a");
+    masters
+        .iter()
+        .for_each(|master| drop(master.call("CONFIG SET maxmemory 1")));
+    assert_eq!(extend(&proxy, "a", &grant, 1000), 0);
+    wait_for_keys(&masters, "a", 0);
+}
+
+#[test]
+fn a_refused_extend_spares_a_lease_that_turns_out_to_be_alive() {
+    let masters = Redis::start_many(3);
+    let (relays, proxy) = relayed(&masters, &[PATIENT, LONG]);
+    let grant = lock_only_on(&masters, &[0, 1], &proxy, "LOCK a 600000");
+    let value = masters[1].call("GET lock:a");
+    masters[1].call("DEL lock:a");
+    relays[1].hold(Replies);
+    let mut client = proxy.client();
+    client.send(format!("EXTEND a {} 1000", grant.token));
+    relays[1].wait_until_holding(Replies, "lacks");
+    // As a heal would, just after that master's denial.
+    masters[1].call_args(&["SET", "lock:a", value.text(), "PX", "600000"]);
+    relays[1].release(Replies);
+    assert_eq!(client.read(), 0);
+    wait_until("the others to be asked", || {
+        !masters[2].call("KEYS *:ended:*").items().is_empty()
+    });
+    flush_masters(&proxy);
+    assert!(extend(&proxy, "a", &grant, 1000).int() > 0);
+}
+
+#[test]
+fn an_extend_that_was_too_slow_is_not_answered_with_0() {
+    let masters = Redis::start_many(1);
+    let (relays, proxy) = relayed(&masters, &[PATIENT]);
+    let grant = proxy.call("LOCK a 60000").grant();
+    relays[0].hold(Requests);
+    let mut client = proxy.client();
+    client.send(format!("EXTEND a {} 1000 RESET", grant.token));
+    relays[0].wait_until_holding(Requests, "extend");
+    wait_for_master_clock(&masters[0], 5000);
+    masters[0].call("PEXPIRE lock:a 4900");
+    relays[0].release(Requests);
+    client
+        .read()
+        .assert_error("NOQUORUM", &["left no validity"]);
+}
+
+#[test]
+fn a_drain_that_runs_out_of_time_still_cleans_up() {
+    let masters = Redis::start_many(3);
+    let proxy = testbed::proxy!()
+        .pool(named_locks(&masters, &["timeout: 60000", LONG]))
+        .args(["--drain-timeout", "100ms"])
+        .admin()
+        .start();
+    wait_for_voters(&proxy, 3);
+    masters[1..].iter().for_each(Redis::freeze);
+    let mut client = proxy.client();
+    client.send("LOCK a 600000");
+    wait_for_keys(&masters[..1], "a", 1);
+    proxy.signal(testbed::Signal::SIGTERM);
+    wait_for_keys(&masters[..1], "a", 0);
 }

@@ -132,3 +132,13 @@ fn idle_waiters_on_many_names_make_no_attempts_and_are_all_granted() {
         .step_by(2)
         .for_each(|waiter| drop(waiter.read().grant()));
 }
+
+#[test]
+fn inspections_that_wait_for_a_slow_master_hold_up_no_lock() {
+    let masters = Redis::start_many(3);
+    let (relays, proxy) = relayed(&masters, &["timeout: 60000", "max_ttl: 600000"]);
+    relays[2].hold(Replies);
+    let _inspector = send(&proxy, &["LOCKINFO a"; 1000]);
+    proxy.call("LOCK mine 600000").grant();
+    assert_eq!(proxy.metric("redlock_master_voting", &[]), Some(3.0));
+}

@@ -160,3 +160,16 @@ fn waiters_still_get_their_turn_where_the_acl_forbids_notices() {
     assert_eq!(unlock(&one, "a", &grant), 1);
     next.read().grant();
 }
+
+#[test]
+fn a_waiter_whose_ttl_is_too_short_for_the_masters_blocks_nobody() {
+    let masters = Redis::start_many(3);
+    let (relays, proxy) = relayed(&masters, &[PATIENT]);
+    let delay = |relay: &testbed::Relay| {
+        relay.delay(testbed::Direction::Replies, Duration::from_millis(30))
+    };
+    relays.iter().for_each(delay);
+    let _hopeless = waiter(&proxy, "LOCK a 40 WAIT 600000", 1);
+    assert_eq!(unlock(&proxy, "a", &proxy.call(WAIT).grant()), 1);
+    eventually_granted(&proxy, "LOCK a 60000");
+}
