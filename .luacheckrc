@@ -3,5 +3,5 @@ std = "lua51"
 read_globals = { "redis", "KEYS", "ARGV", "cjson", "cmsgpack", "struct", "bit" }
 max_line_length = 100
 exclude_files = { "target" }
--- The proxy joins operations.lua to batch.lua as this function.
-files["src/lock/wire/batch.lua"].read_globals = { "load_operations" }
+-- The proxy joins lines.lua and holds.lua to batch.lua as these functions.
+files["src/lock/wire/batch.lua"].read_globals = { "load_lines", "load_holds" }

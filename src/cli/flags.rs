@@ -224,9 +224,9 @@ fn memory_size(text: &str) -> Result<usize, &'static str> {
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {
-    match humantime::parse_duration(text) {
-        Ok(duration) if duration <= MAX_DURATION => Ok(duration),
-        Ok(_) => Err("give a time of 365 days at most"),
-        Err(_) => Err("give a time with its unit, such as 500ms, 10s or 2m"),
+    match crate::config::parse_duration(text) {
+        Some(duration) if duration <= MAX_DURATION => Ok(duration),
+        Some(_) => Err("give a time of 365 days at most"),
+        None => Err("give a time with its unit, such as 500ms, 10s or 2m"),
     }
 }

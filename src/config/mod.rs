@@ -32,6 +32,7 @@ pub use error::ConfigError;
 pub use flags::endpoint_from_url;
 pub use model::*;
 pub use sources::Sources;
+pub use times::parse_duration;
 
 use error::Result;
 

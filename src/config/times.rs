@@ -60,19 +60,24 @@ impl Time {
     }
 }
 
+/// A time with its unit.
+pub fn parse_duration(text: &str) -> Option<Duration> {
+    // `humantime` panics on some sums near 2^64 seconds, which shorter texts cannot reach.
+    let mut numbers = text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace());
+    if text.len() > 64 || numbers.any(|number| number.trim().len() > 10) {
+        return None;
+    }
+    humantime::parse_duration(text).ok()
+}
+
 fn with_unit(text: &str) -> Option<u32> {
     // In much of the world, `1.500s` is fifteen hundred seconds.
     let is_thousands = |rest: &str| rest.bytes().take_while(u8::is_ascii_digit).count() == 3;
     if !text.starts_with("0.") && text.split('.').skip(1).any(is_thousands) {
         return None;
     }
-    // `humantime` panics on some sums near 2^64 seconds, which shorter texts cannot reach.
-    let mut numbers = text.split(|c: char| !c.is_ascii_digit() && !c.is_whitespace());
-    if text.len() > 64 || numbers.any(|number| number.trim().len() > 10) {
-        return None;
-    }
     // To `humantime`, a capital M is a month.
-    let time = humantime::parse_duration(&text.to_lowercase()).ok()?;
+    let time = parse_duration(&text.to_lowercase())?;
     let is_whole = time.subsec_nanos().is_multiple_of(1_000_000);
     time.as_millis().try_into().ok().filter(|_| is_whole)
 }

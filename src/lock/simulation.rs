@@ -12,7 +12,6 @@ pub enum Rule {
     ReleaseAgainIfHealed,
     ReleaseAgainIfAhead,
     EndRefusedLease,
-    RuleOutBeforeEnding,
     OnlyVotersExtend,
     SecondReading,
     LongestWait,

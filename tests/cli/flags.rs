@@ -104,6 +104,10 @@ fn a_wrong_flag_value_says_what_to_give() {
         (["--threads", "0"], "or auto"),
         (["--drain-timeout", "10"], "its unit"),
         (["--drain-timeout", "99999years"], "at most"),
+        (
+            ["--drain-timeout", "18446744073709551615s 1000ms"],
+            "such as",
+        ),
         (["--log-format", "xml"], "json"),
     ] {
         let outcome = finish(&mut program(&flags));

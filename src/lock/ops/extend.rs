@@ -85,11 +85,10 @@ async fn end_lease(group: Rc<Group>, key: Key, token: Token, refused: Rc<Call>, 
         let asked = context.host.now();
         if was_extended || context.has_reached(token.fence()) {
             let call = group.ask(Operation::rule_out(&key, token, timeout * 3));
-            if !Rule::RuleOutBeforeEnding.applies()
-                || group
-                    .verdict(&call, asked + timeout, tally::ruled_out)
-                    .await
-                    && group.decide_in_time(asked, timeout).is_ok()
+            if group
+                .verdict(&call, asked + timeout, tally::ruled_out)
+                .await
+                && group.decide_in_time(asked, timeout).is_ok()
             {
                 Branch::RefusedLeaseEnded.reach();
                 group.ask(Operation::release(&key, token, token.fence()));

@@ -7,7 +7,8 @@
 --   how many releases and plain acquires it has;
 --   the releases' keys, and then each one's token with '|', bucket and fence;
 --   each acquire's key, bucket, value, fence and ttl, by rising fence;
---   each other operation's key, bucket, name in operations.lua, count of arguments and arguments.
+--   each other operation's key, bucket, name in lines.lua or holds.lua, count of arguments,
+--   and arguments.
 -- Reply: the serial number alone if every operation was done. Otherwise a list: the serial number,
 --   the top mark, and the index and answer of each operation that has more to say.
 --
@@ -61,7 +62,7 @@ local function acquire(key, value, fence, ttl, mark, is_queued)
   return is_queued and 'queued' or 'low'
 end
 
-local reply, index, top, operations = nil, 0, nil, nil
+local reply, index, top, lines, holds = nil, 0, nil, nil, nil
 
 local function tell(answer)
   reply = reply or { ARGV[1], NO_MARK }
@@ -137,12 +138,15 @@ for run = 2, #ARGV do
   highest = last_granted and last_granted > highest and last_granted or highest
 
   while at <= #input do
-    operations = operations
-      or load_operations(STATE, ANY_LINE, ANY_HEAL, worker, acquire, first_in_line, mark_of)
     local key, bucket, name, last = input[at], input[at + 1], input[at + 2], at + 3 + input[at + 3]
     local answer, mark = 'no vote', nil
     if votes or name == 'write_tombstone' then
-      answer, mark = operations[name](key, bucket, unpack(input, at + 4, last))
+      if not lines then
+        lines = { load_lines(STATE, ANY_LINE, worker, acquire, first_in_line, mark_of) }
+      end
+      holds = holds or not lines[1][name]
+        and load_holds(ANY_HEAL, worker, acquire, first_in_line, mark_of, unpack(lines, 2))
+      answer, mark = (lines[1][name] or holds[name])(key, bucket, unpack(input, at + 4, last))
     end
     if answer then
       tell(answer)

@@ -13,10 +13,12 @@ use super::token::BUCKETS;
 use crate::resp::{self, Malformed, Value, encode};
 
 /// Lua makes a closure each time it passes a function, so the operations that most batches do not
-/// need are wrapped in one.
+/// need are wrapped in functions that load them.
 const SCRIPT: &str = concat!(
-    "local function load_operations(...) ",
-    include_str!("operations.lua"),
+    "local function load_lines(...) ",
+    include_str!("lines.lua"),
+    "end\nlocal function load_holds(...) ",
+    include_str!("holds.lua"),
     "end\n",
     include_str!("batch.lua"),
 );

@@ -1,4 +1,4 @@
-//! The operations of `batch.lua` and `operations.lua`.
+//! The operations of `batch.lua`, `lines.lua` and `holds.lua`.
 
 use std::time::Duration;
 
@@ -252,7 +252,7 @@ impl Operation {
         operation
     }
 
-    /// A call of the function of that name in `operations.lua`.
+    /// A call of the function of that name in `lines.lua` or `holds.lua`.
     fn named(name: &str, key: &Key, args: &[Arg<'_>]) -> Self {
         let mut operation = Self::on_bucket(Class::Other, key);
         let packed = operation.packed.text(name).number(args.len() as u64);

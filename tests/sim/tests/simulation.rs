@@ -48,7 +48,7 @@ fn every_mutation_is_caught() {
 fn every_mutation_has_its_rule_in_the_scripts_and_in_the_docs() {
     let scripts = concat!(
         include_str!("../../../src/lock/wire/batch.lua"),
-        include_str!("../../../src/lock/wire/operations.lua"),
+        include_str!("../../../src/lock/wire/holds.lua"),
         include_str!("../../../src/lock/wire/probe.lua"),
     );
     let page = include_str!("../../../docs/lock-internals.md");
