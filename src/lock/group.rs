@@ -5,7 +5,7 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::context::Context;
-use super::load::{Claim, Class, Throttle};
+use super::load::{Claim, Class, Permit, Throttle};
 use super::master::{Call, Master};
 use super::membership::Standing;
 use super::names::{Names, NoQuorum};
@@ -57,16 +57,7 @@ impl Group {
         let host = &self.context.host;
         let (_permit, began) = match self.throttle.try_permit() {
             Some(permit) => (permit, None),
-            None => {
-                Branch::Throttled.reach();
-                let too_many = || {
-                    self.overloaded(
-                        "too many lock commands are waiting for the masters; send fewer at once",
-                    )
-                };
-                let queued = self.throttle.enqueue(claim).ok_or_else(too_many)?;
-                (queued.await.map_err(|_| locks_moved())??, Some(host.now()))
-            }
+            None => (Box::pin(self.await_permit(claim)).await?, Some(host.now())),
         };
         let result = work().await;
         // An inspection may wait for one far master, so it says nothing of the quorum's speed.
@@ -88,6 +79,16 @@ impl Group {
             self.throttle.fail_all(&self.lack_of_voters());
         }
         result
+    }
+
+    async fn await_permit(&self, claim: Claim) -> Result<Permit, NoQuorum> {
+        Branch::Throttled.reach();
+        let cause = "too many lock commands are waiting for the masters; send fewer at once";
+        let queued = self
+            .throttle
+            .enqueue(claim)
+            .ok_or_else(|| self.overloaded(cause))?;
+        queued.await.map_err(|_| locks_moved())?
     }
 
     pub fn overloaded(&self, cause: &str) -> NoQuorum {

@@ -128,9 +128,6 @@ impl Name {
 
     /// For a LOCK without WAIT, which gives the masters `timeout` to vote.
     pub async fn turn_or_answer(&self, timeout: Duration) -> Turn<'_> {
-        if let Ok(turn) = self.turn.try_lock() {
-            return Turn::Taken(turn);
-        }
         let begun_before = self.attempts_begun.get();
         let decided_before = self.latest.borrow().as_ref().map_or(0, |it| it.attempt);
         let answer = || {

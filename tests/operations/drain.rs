@@ -43,6 +43,8 @@ fn the_stats_port_is_free_for_a_successor_during_a_drain() {
     let builder = proxy!().pool(servers([&shard])).admin();
     let proxy = builder.args(["--drain-timeout", "5m"]).start();
     let mut client = proxy.client();
+    // A pool is listed only once it is served, which is a moment after it listens.
+    assert_eq!(client.call("PING"), "PONG");
     assert!(proxy.stats().contains("main"));
     drain_with_a_request_in_flight(&proxy, &shard, &mut client);
     let bound = TcpListener::bind(("127.0.0.1", proxy.stats_port()));

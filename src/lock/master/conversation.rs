@@ -15,9 +15,10 @@ use crate::resp;
 
 /// Keeps a script to about a millisecond, and far below Lua's limit on `unpack`.
 const MAX_BATCH: usize = 256;
-/// A batch that is not full waits this long for those in flight, and so grows with the load. After
-/// that it goes, so that a far master's timeout is not spent in the queue.
-const LONGEST_BATCH_WAIT: Duration = Duration::from_millis(4);
+/// A batch that is not full waits for those in flight, and so grows with the load. After this part
+/// of the timeout it goes, so that a far master's timeout is not spent in the queue.
+const BATCH_WAIT_PART: u32 = 20;
+const LEAST_BATCH_WAIT: Duration = Duration::from_millis(4);
 const MAX_CALLS_IN_FLIGHT: usize = 8 * MAX_BATCH;
 /// A replica is dialled again this often, since its address may lead to the new master by now.
 const REDIAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -305,12 +306,19 @@ impl<'a> Conversation<'a> {
         }
     }
 
+    fn next_batch_due(&self) -> Instant {
+        let timeout = self.master.context.rules.get().timeout;
+        self.last_batch_sent + (timeout / BATCH_WAIT_PART).max(LEAST_BATCH_WAIT)
+    }
+
     fn next_batch(&self, now: Instant) -> Option<Vec<Rc<Call>>> {
         let mut queue = self.master.queue.borrow_mut();
-        let may_overlap = self.master.in_flight.get() < MAX_CALLS_IN_FLIGHT
-            && (queue.len() >= MAX_BATCH || now >= self.last_batch_sent + LONGEST_BATCH_WAIT);
+        let may_overlap = || {
+            self.master.in_flight.get() < MAX_CALLS_IN_FLIGHT
+                && (queue.len() >= MAX_BATCH || now >= self.next_batch_due())
+        };
         // Only releases are queued for a silent master, and they must be written now.
-        if queue.is_empty() || !(self.batches_in_flight == 0 || may_overlap || self.is_silent) {
+        if queue.is_empty() || !(self.batches_in_flight == 0 || may_overlap() || self.is_silent) {
             return None;
         }
         let mut calls = Vec::with_capacity(queue.len().min(MAX_BATCH));
@@ -328,8 +336,10 @@ impl<'a> Conversation<'a> {
 
     /// The timer is moved only when it has gone off or must go off sooner, not for every batch.
     fn set_timer(&mut self, cx: &mut Context<'_>, now: Instant) {
-        let next_batch = Some(self.last_batch_sent + LONGEST_BATCH_WAIT)
-            .filter(|due| *due > now && !self.master.queue.borrow().is_empty());
+        let is_queued = !self.master.queue.borrow().is_empty();
+        let next_batch = is_queued
+            .then(|| self.next_batch_due())
+            .filter(|due| *due > now);
         let next_probe = self.next_probe.filter(|_| !self.is_replaced());
         let Some(due) = self
             .silence_deadline()

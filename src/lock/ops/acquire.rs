@@ -32,7 +32,11 @@ pub async fn acquire(
 ) -> Result<Acquired, NoQuorum> {
     let (host, rules) = (&group.context.host, group.context.rules.get());
     let (name, timeout) = (group.names.open(key), rules.timeout_for(request.ttl));
-    let _turn = match name.turn_or_answer(timeout).await {
+    let turn = match name.turn.try_lock() {
+        Ok(turn) => Turn::Taken(turn),
+        Err(_) => Box::pin(name.turn_or_answer(timeout)).await,
+    };
+    let _turn = match turn {
         Turn::Taken(turn) => turn,
         Turn::Answered(answer) => {
             Branch::AnsweredByHead.reach();

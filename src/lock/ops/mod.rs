@@ -89,7 +89,7 @@ pub async fn run(
             let lease = match token {
                 Some(token) => {
                     let extend = async || extend::extend(group, &key, token, extension).await.lease;
-                    group.in_turn(claim(Class::Holder), extend).await
+                    Box::pin(group.in_turn(claim(Class::Holder), extend)).await
                 }
                 None => Ok(None),
             };

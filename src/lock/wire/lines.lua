@@ -34,14 +34,16 @@ local function note_that_lines_exist(lease)
 end
 
 function operations.acquire_in_line(key, bucket, value, fence, ttl, arrival, waiters, lease)
-  local has_moved = redis.pcall('ZADD', line_of(key), 'CH', arrival, worker)
+  local line = line_of(key)
+  local has_moved = redis.pcall('ZADD', line, 'CH', arrival, worker)
   if type(has_moved) == 'table' then
     return { 'failed', 0, has_moved.err }
   end
-  call('PEXPIRE', line_of(key), LINE_LIFE)
+  call('PEXPIRE', line, LINE_LIFE)
   call('SET', ticket_of(key, worker), waiters, 'PX', lease)
   note_that_lines_exist(lease)
-  local refusal = acquire(key, value, fence, ttl, mark_of(bucket), first_in_line(key) ~= worker)
+  local is_queued = first_in_line(key) ~= worker
+  local refusal = acquire(key, value, fence, ttl, not is_queued and mark_of(bucket), is_queued)
   if refusal == 'queued' and has_moved == 1 then
     -- If this ticket was first until now, nobody has told the one that is.
     first_in_line(key, worker, true)

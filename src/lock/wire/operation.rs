@@ -90,10 +90,10 @@ impl Operation {
         let args = [
             Arg::Hold(token, owner),
             Arg::Fence(fence),
-            Arg::Millis(ttl),
+            Arg::Digits(millis(ttl)),
             Arg::Digits(ticket.arrival_us),
             Arg::Digits(ticket.waiters as u64),
-            Arg::Millis(ticket.lease),
+            Arg::Digits(millis(ticket.lease)),
         ];
         Self::named("acquire_in_line", key, &args)
     }

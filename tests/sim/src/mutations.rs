@@ -143,7 +143,7 @@ pub const MUTATIONS: &[Mutation] = &[
         GUARD,
         345,
     ),
-    without("second-reading", Rust(Rule::SecondReading), GUARD, 0),
-    without("longest-wait", Rust(Rule::LongestWait), GUARD, 0),
+    without("second-reading", Rust(Rule::SecondReading), GUARD, 8700),
+    without("longest-wait", Rust(Rule::LongestWait), GUARD, 9577),
     without("keep-tickets", Rust(Rule::KeepTickets), &[NoProgress], 0),
 ];
