@@ -58,7 +58,7 @@ function operations.keep_tickets(_, _, lease, keys)
     if call('PEXPIRE', tickets .. key, lease) == 0 then
       lapsed[#lapsed + 1] = index - 1
     elseif #keys <= 32 then
-      -- Proxies of release 0.1 shorten a line's life to their own ticket's.
+      -- Proxies of the first release shorten a line's life to their own ticket's.
       call('PEXPIRE', line_of(key), LINE_LIFE)
     end
     if not values[index] then
