@@ -126,8 +126,13 @@ impl Executor {
     pub fn interrupt(&self, thread: &Thread, length: Micros) {
         let end = self.now() + length;
         thread.is_interrupted.set(true);
-        self.at(end, || {});
-        self.run(|| self.now() >= end.max(thread.paused_until.get()));
+        thread.pause_until(end);
+        // A fault may lengthen the pause meanwhile.
+        while self.now() < thread.paused_until.get() {
+            let end = thread.paused_until.get();
+            self.at(end, || {});
+            self.run(|| self.now() >= end);
+        }
         thread.is_interrupted.set(false);
         thread.parked.take().into_iter().for_each(Waker::wake);
     }

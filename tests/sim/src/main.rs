@@ -1,6 +1,7 @@
 //! The long simulation, and the replay of one seed. `tests/sim/run` builds and starts this.
 
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
@@ -67,9 +68,13 @@ fn run_many(flags: &Flags, mutation: Option<&Mutation>) -> bool {
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} seeds, {msg}, {eta} left");
     let bar = ProgressBar::new(flags.seeds).with_style(style.expect("the template is valid"));
     let seeds = flags.first..flags.first.saturating_add(flags.seeds);
+    let has_failed = AtomicBool::new(false);
     let findings = search(seeds, mutation, |findings| {
         let failures: usize = findings.failures.values().map(Vec::len).sum();
         let state = format!("{} grants, {failures} violations", findings.grants);
+        if failures > 0 && !has_failed.swap(true, Relaxed) {
+            bar.suspend(|| eprintln!("The first failure: {:?}", findings.failures));
+        }
         if bar.is_hidden() && findings.seeds.is_multiple_of(10_000) {
             eprintln!("{} seeds, {state}", findings.seeds);
         }

@@ -88,14 +88,14 @@ pub const MUTATIONS: &[Mutation] = &[
             AttemptLeft,
             ReleasedLockLeft,
         ],
-        181,
+        285,
     ),
     without("masters-time", Rust(Rule::MastersTime), &[FenceAhead], 0),
     without(
         "vouching",
         Rust(Rule::CheckBeforeConfirm),
         &[ExtendSpansGrant],
-        2148,
+        2195,
     ),
     without(
         "own-reservation",
@@ -110,7 +110,7 @@ pub const MUTATIONS: &[Mutation] = &[
         "release-again-if-healed",
         Rust(Rule::ReleaseAgainIfHealed),
         &[ReleasedLockLeft],
-        511,
+        1280,
     ),
     without(
         "end-refused-lease",
