@@ -82,7 +82,8 @@ fn a_rolling_restart_does_not_wear_a_lock_away() {
         wait_until("the key to be put back", || {
             assert!(extend(&proxy, "a", &grant, "2500 RESET").int() > 0);
             assert!(proxy.call("LOCK a 2500").is_nil());
-            has_lock(master, "a")
+            // The refused LOCK's key, or a reservation, may be there for a moment.
+            (master.call("GET lock:a")).contains(&format!("{}|", grant.token))
         });
     }
     assert_eq!(
