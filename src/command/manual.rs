@@ -55,6 +55,7 @@ pub static MANUAL: &[Page] = &[
             TOKEN,
             Required("ms", "integer"),
             Optional("RESET", "reset", "pure-token"),
+            Optional("KEEPALIVE", "ms", "integer"),
         ],
     },
     Page {

@@ -27,6 +27,8 @@ pub struct Vote {
     pub server: Server,
     /// Why it may not vote, and what to do about it.
     pub objection: Option<String>,
+    /// Whether it answers and is sound, so that the objection will pass with time.
+    pub only_waits: bool,
     /// The policy by which it can evict a lock.
     pub eviction: Option<String>,
 }
@@ -81,6 +83,10 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
             };
             Vote {
                 server: server.clone(),
+                only_waits: matches!(
+                    standing,
+                    Some(Standing::Waiting { .. } | Standing::OtherPlacement { .. })
+                ),
                 eviction: contacts[index]
                     .report()
                     .and_then(|report| report.eviction.clone()),

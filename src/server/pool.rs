@@ -56,7 +56,7 @@ impl Pool {
         self.wake_clients();
     }
 
-    /// Lets each client finish what it has sent, and closes it. Held locks stay held.
+    /// Closes each client once it has its replies and holds no lock. No lock is released for it.
     pub async fn drain(&self) {
         self.draining.set(true);
         self.locks.dismiss_waiters();

@@ -4,10 +4,10 @@ use testbed::{Redis, wait_until};
 
 use crate::rig::*;
 
-const KEPT: &str = "LOCK a 3000 KEEPALIVE 0";
+pub const KEPT: &str = "LOCK a 3000 KEEPALIVE 0";
 
 /// Returns once the key on this master has been renewed past its present expiry.
-fn outlive_the_lease(master: &Redis) {
+pub fn outlive_the_lease(master: &Redis) {
     let expiry = || master.call("PEXPIRETIME lock:a").int();
     let first = testbed::wait_for("the key", || Some(expiry()).filter(|expiry| *expiry > 0));
     wait_until("renewals", || expiry() > first + 3000);

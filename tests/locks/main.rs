@@ -17,4 +17,5 @@ mod placement;
 mod rig;
 mod sentinel;
 mod single_master;
+mod takeover;
 mod waiting;

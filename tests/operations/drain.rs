@@ -61,8 +61,11 @@ fn waiters_are_withdrawn_and_held_locks_stay_held() {
     waiter.send("LOCK plain 60000 WAIT 600000");
     wait_for_metric(&proxy, "redlock_lock_waiters", 1);
 
-    assert_eq!(proxy.terminate().code(), Some(0));
+    proxy.signal(Signal::SIGTERM);
     waiter.read().assert_error("ERR", &["shutting down"]);
+    assert!(waiter.is_closed());
+    drop(holder);
+    assert_eq!(proxy.wait_for_exit().code(), Some(0));
     assert!(!proxy.log().contains("--drain-timeout"));
     let mut client = secured.client(&other);
     for (name, grant) in [("plain", plain), ("kept", kept)] {

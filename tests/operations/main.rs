@@ -2,6 +2,7 @@
 
 mod deploy;
 mod drain;
+mod drain_holders;
 mod fairness;
 mod limits;
 mod listeners;

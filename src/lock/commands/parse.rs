@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::Command;
-use crate::lock::ops::{self, Action, LockRequest, MAX_NAME_BYTES, ScanRequest};
+use crate::lock::ops::{self, Action, ExtendRequest, LockRequest, MAX_NAME_BYTES, ScanRequest};
 use crate::lock::wire::{Extension, Token};
 use crate::resp::{Protocol, Request, encode, parse_integer};
 
@@ -36,7 +36,7 @@ const FORMS: [Form; 6] = [
     },
     Form {
         verb: "EXTEND",
-        usage: "name token ms [RESET]",
+        usage: "name token ms [RESET] [KEEPALIVE ms]",
         read: extend,
     },
     Form {
@@ -95,7 +95,7 @@ fn lock(args: &mut Arguments<'_>) -> Result<Action, String> {
     while let Some(option) = args.take() {
         match &option.to_ascii_uppercase()[..] {
             b"WAIT" => once(&mut wait, args.time("WAIT's time", 0)?, option)?,
-            b"KEEPALIVE" => once(&mut keepalive, args.time("KEEPALIVE's time", 0)?, option)?,
+            b"KEEPALIVE" => once(&mut keepalive, args.keepalive_limit()?, option)?,
             b"OWNER" => once(&mut owner, args.required("OWNER's label")?, option)?,
             _ => return Err(unknown(option)),
         }
@@ -113,7 +113,7 @@ fn lock(args: &mut Arguments<'_>) -> Result<Action, String> {
     Ok(Action::Lock(LockRequest {
         ttl,
         wait: wait.unwrap_or_default(),
-        keepalive: keepalive.map(|limit| if limit.is_zero() { FOR_EVER } else { limit }),
+        keepalive,
         owner,
         received: args.received,
     }))
@@ -121,12 +121,22 @@ fn lock(args: &mut Arguments<'_>) -> Result<Action, String> {
 
 fn extend(args: &mut Arguments<'_>) -> Result<Action, String> {
     let (token, time) = (args.token()?, args.time("ms", 1)?);
-    let extension = match args.take() {
-        None => Extension::By(time),
-        Some(word) if word.eq_ignore_ascii_case(b"RESET") => Extension::To(time),
-        Some(word) => return Err(unknown(word)),
-    };
-    Ok(Action::Extend(token, extension))
+    let (mut reset, mut keepalive) = (None, None);
+    while let Some(option) = args.take() {
+        match &option.to_ascii_uppercase()[..] {
+            b"RESET" => once(&mut reset, Extension::To(time), option)?,
+            b"KEEPALIVE" => once(&mut keepalive, args.keepalive_limit()?, option)?,
+            _ => return Err(unknown(option)),
+        }
+    }
+    let extension = reset.unwrap_or(Extension::By(time));
+    Ok(Action::Extend(
+        token,
+        ExtendRequest {
+            extension,
+            keepalive,
+        },
+    ))
 }
 
 fn scan(args: &mut Arguments<'_>) -> Result<Action, String> {
@@ -205,6 +215,11 @@ impl<'a> Arguments<'a> {
     fn time(&mut self, what: &str, least: i64) -> Result<Duration, String> {
         let millis = self.number(what, " of milliseconds", least)?;
         Ok(Duration::from_millis(millis).min(FOR_EVER))
+    }
+
+    fn keepalive_limit(&mut self) -> Result<Duration, String> {
+        let limit = self.time("KEEPALIVE's time", 0)?;
+        Ok(if limit.is_zero() { FOR_EVER } else { limit })
     }
 
     fn number(&mut self, what: &str, unit: &str, least: i64) -> Result<u64, String> {

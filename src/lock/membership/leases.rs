@@ -107,6 +107,12 @@ impl Leases {
         }
     }
 
+    pub fn is_live(&self, key: &Key, fence: u64, now: Instant) -> bool {
+        let entries = locked(&self.book.entries);
+        let entry = entries.by_key.get(&quick_hash(key));
+        entry.is_some_and(|entry| entry.fence == fence && entry.end > now)
+    }
+
     pub fn any_live(&self, now: Instant) -> bool {
         locked(&self.book.entries).ends().any(|end| end > now)
     }

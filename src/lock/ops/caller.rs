@@ -3,20 +3,29 @@
 use std::cell::{Cell, OnceCell};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::task::{Context, Poll, Waker};
+use std::task::{Context, Poll, Waker, ready};
 
+use futures::future::LocalBoxFuture;
+
+use super::held::HeldLocks;
 use crate::lock::load::{Claim, Class};
 use crate::lock::signal::Signal;
 use crate::lock::wire::{Key, quick_hash};
 
 /// Dropping it ends the renewal of its locks.
 #[derive(Default)]
-pub struct Caller(Rc<CallerState>);
+pub struct Caller {
+    state: Rc<CallerState>,
+    /// Only during a drain: ends when the connection's locks have.
+    locks_ended: Option<LocalBoxFuture<'static, ()>>,
+}
 
 #[derive(Default)]
 pub struct CallerState {
     id: CallerId,
     pub(super) is_gone: Signal,
+    pub(super) held: HeldLocks,
+    pub(super) has_taken_over: Cell<bool>,
     has_lost: Cell<bool>,
     connection: OnceCell<Waker>,
 }
@@ -32,17 +41,38 @@ impl Default for CallerId {
 
 impl Caller {
     pub fn handle(&self) -> Rc<CallerState> {
-        Rc::clone(&self.0)
+        Rc::clone(&self.state)
     }
 
     /// Ready once a KEEPALIVE lock is lost. Always poll it from the same task.
     #[inline]
     pub fn poll_lost(&self, cx: &Context<'_>) -> Poll<()> {
-        self.0.connection.get_or_init(|| cx.waker().clone());
-        match self.0.has_lost.get() {
+        self.state.connection.get_or_init(|| cx.waker().clone());
+        match self.state.has_lost.get() {
             true => Poll::Ready(()),
             false => Poll::Pending,
         }
+    }
+
+    #[inline]
+    pub fn has_taken_over(&self) -> bool {
+        self.state.has_taken_over.get()
+    }
+
+    /// Ready when no lock that was granted or taken over here is still held.
+    pub fn poll_locks_ended(&mut self, cx: &mut Context<'_>) -> Poll<()> {
+        let state = self.handle();
+        if state.held.any_live() {
+            let locks_ended = self.locks_ended.get_or_insert_with(|| {
+                Box::pin(async move {
+                    let claim = |key: &Key| state.claim(Class::Inspection, key);
+                    state.held.all_ended(claim).await;
+                })
+            });
+            ready!(locks_ended.as_mut().poll(cx));
+        }
+        self.locks_ended = None;
+        Poll::Ready(())
     }
 }
 
@@ -61,6 +91,6 @@ impl CallerState {
 
 impl Drop for Caller {
     fn drop(&mut self) {
-        self.0.is_gone.raise();
+        self.state.is_gone.raise();
     }
 }

@@ -49,7 +49,10 @@ pub async fn lock(
     caller: Rc<CallerState>,
 ) -> Result<Outcome, Failure> {
     let (context, metrics) = (&group.context, &group.context.metrics.locks);
-    check(request, context).map_err(Failure::Refused)?;
+    if context.draining.is_raised() {
+        return Err(shutting_down());
+    }
+    check_lease(request.ttl, request.keepalive.is_some(), context).map_err(Failure::Refused)?;
     let claim = caller.claim(Class::Acquire, &key);
     let (acquired, latency) = match request.wait.is_zero() {
         true => (
@@ -70,6 +73,7 @@ pub async fn lock(
     let Acquired::Granted(grant) = counted(&metrics.lock, acquired, Acquired::is_granted)? else {
         return Ok(Outcome::Busy);
     };
+    caller.held.add(group, &key, grant.token);
     if let Some(limit) = request.keepalive {
         keep_alive(group, &key, grant, request.ttl, limit, caller);
     }
@@ -78,19 +82,19 @@ pub async fn lock(
     Ok(Outcome::Granted { held, waited })
 }
 
-fn check(request: &LockRequest, context: &Context) -> Result<(), String> {
+pub fn check_lease(length: Duration, is_renewed: bool, context: &Context) -> Result<(), String> {
     let rules = context.rules.get();
-    let (ttl, max_ttl) = (millis(request.ttl), millis(rules.max_ttl));
+    let (ttl, max_ttl) = (millis(length), millis(rules.max_ttl));
     let keepalives = &context.metrics.locks.keepalives;
     if ttl > max_ttl {
         Err(format!(
             "the ttl is above locks.max_ttl ({max_ttl} ms); to hold a lock for longer, ask for a short ttl with KEEPALIVE"
         ))
-    } else if rules.validity(request.ttl, Duration::ZERO).is_none() {
+    } else if rules.validity(length, Duration::ZERO).is_none() {
         Err(format!(
             "a ttl of {ttl} ms leaves no validity after clock drift; ask for a longer one (it is in milliseconds)"
         ))
-    } else if request.keepalive.is_some() && keepalives.get() >= MAX_KEEPALIVES {
+    } else if is_renewed && keepalives.get() >= MAX_KEEPALIVES {
         Err(format!(
             "too many KEEPALIVE locks: the limit is {MAX_KEEPALIVES}; release some, or add a proxy"
         ))
@@ -116,11 +120,12 @@ async fn wait_unless_dismissed(
     }
     tokio::select! {
         biased;
-        () = context.draining.raised() => {
-            let fault = "the proxy is shutting down; connect again and repeat the command";
-            Err(Failure::Refused(fault.to_owned()))
-        }
+        () = context.draining.raised() => Err(shutting_down()),
         () = context.retired.raised() => Ok(Err(locks_moved())),
         acquired = wait(group, key, request, claim) => Ok(acquired),
     }
+}
+
+fn shutting_down() -> Failure {
+    Failure::Refused("the proxy is shutting down; connect again and repeat the command".to_owned())
 }

@@ -5,30 +5,35 @@ mod attempt;
 mod caller;
 mod extend;
 mod heal;
+mod held;
 mod inspect;
 mod lock;
 mod release;
 mod renew;
 mod request;
 mod scan;
+mod take_over;
 mod wait;
 
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::group::Group;
 use super::load::Class;
 use super::master_set::MasterSet;
 use super::names::NoQuorum;
 use super::rules::Lease;
+use super::wire::{Key, Token};
 use crate::metrics::Outcomes;
 use crate::resp::encode::quoted;
+use take_over::{renewal_ttl, take_over};
 
 pub use attempt::Grant;
 pub use caller::{Caller, CallerState};
 pub use inspect::Holding;
 pub use lock::UndeliveredGrant;
 pub use release::stop_renewal;
-pub use request::{Action, LockRequest, MAX_NAME_BYTES, Request, ScanRequest};
+pub use request::{Action, ExtendRequest, LockRequest, MAX_NAME_BYTES, Request, ScanRequest};
 
 pub enum Outcome {
     Granted {
@@ -83,17 +88,11 @@ pub async fn run(
                 None => Ok(false),
             };
             let was_held = counted(&metrics.unlock, was_held, |was_held| *was_held)?;
+            token.inspect(|token| caller.held.remove(&key, *token));
             Outcome::Ended { was_held }
         }
-        Action::Extend(token, extension) => {
-            let lease = match token {
-                Some(token) => {
-                    let extend = async || extend::extend(group, &key, token, extension).await.lease;
-                    Box::pin(group.in_turn(claim(Class::Holder), extend)).await
-                }
-                None => Ok(None),
-            };
-            Outcome::Extended(counted(&metrics.extend, lease, Option::is_some)?)
+        Action::Extend(token, request) => {
+            Outcome::Extended(Box::pin(extend(group, &key, token, request, caller)).await?)
         }
         Action::Info => {
             Outcome::Info(Box::pin(inspect::inspect(group, &key, claim(Class::Inspection))).await?)
@@ -112,6 +111,34 @@ pub async fn run(
             Outcome::Listed { cursor, names }
         }
     })
+}
+
+async fn extend(
+    group: &Rc<Group>,
+    key: &Key,
+    token: Option<Token>,
+    ExtendRequest {
+        extension,
+        keepalive,
+    }: ExtendRequest,
+    caller: Rc<CallerState>,
+) -> Result<Option<Lease>, Failure> {
+    let renewal = keepalive.map(|limit| renewal_ttl(group, extension).map(|ttl| (ttl, limit)));
+    let renewal = renewal.transpose().map_err(Failure::Refused)?;
+    let lease = match token {
+        Some(token) => {
+            let extend = async || extend::extend(group, key, token, extension).await.lease;
+            group
+                .in_turn(caller.claim(Class::Holder, key), extend)
+                .await
+        }
+        None => Ok(None),
+    };
+    let lease = counted(&group.context.metrics.locks.extend, lease, Option::is_some)?;
+    if let (Some(token), Some(lease), Some((ttl, limit))) = (token, lease, renewal) {
+        take_over(group, key, Grant { token, lease }, ttl, limit, caller);
+    }
+    Ok(lease)
 }
 
 fn counted<T>(

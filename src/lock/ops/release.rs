@@ -83,11 +83,12 @@ pub fn send_release(
 
 /// Tells the lease's renewal how it has ended, whichever proxy runs that.
 pub fn stop_renewal(group: &Group, key: &Key, token: Token, ending: Ending) {
+    // EXTEND can start a renewal for any token.
+    if ending == Ending::Released && group.context.metrics.locks.keepalives.get() > 0 {
+        group.names.with(key, |name| name.stop_renewal(token));
+    }
     if !needs_tombstone(token, ending) {
         return;
-    }
-    if ending == Ending::Released {
-        group.names.with(key, |name| name.stop_renewal(token));
     }
     group.ask(Operation::write_tombstone(
         key,

@@ -18,7 +18,7 @@ pub struct Request {
 pub enum Action {
     Lock(LockRequest),
     Unlock(Option<Token>),
-    Extend(Option<Token>, Extension),
+    Extend(Option<Token>, ExtendRequest),
     Info,
     Break,
     Scan(ScanRequest),
@@ -31,6 +31,12 @@ pub struct LockRequest {
     pub keepalive: Option<Duration>,
     pub owner: Rc<[u8]>,
     pub received: Instant,
+}
+
+#[derive(Debug)]
+pub struct ExtendRequest {
+    pub extension: Extension,
+    pub keepalive: Option<Duration>,
 }
 
 #[derive(Debug)]

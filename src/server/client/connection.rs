@@ -184,7 +184,10 @@ impl Connection {
         loop {
             let is_paused = self.take_requests(cx);
             if self.client_closed
-                || self.pool.is_draining() && !is_paused && self.is_between_requests()
+                || self.pool.is_draining()
+                    && !is_paused
+                    && self.is_between_requests()
+                    && !self.work.outlasts_drain(cx)
             {
                 if !is_paused {
                     self.stop_taking_requests();

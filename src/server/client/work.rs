@@ -122,7 +122,14 @@ impl Work {
 
     #[inline]
     pub fn holds_locks(&self) -> bool {
-        self.locks_held > 0
+        self.locks_held > 0 || self.caller.has_taken_over()
+    }
+
+    /// Whether a drain should leave the connection open: it holds a lock, or may be about to.
+    pub fn outlasts_drain(&mut self, cx: &mut Context<'_>) -> bool {
+        self.running_locks.count() > 0
+            || self.scheduler.first_undecided_lock().is_some()
+            || self.caller.poll_locks_ended(cx).is_pending()
     }
 
     /// Beyond the requests' own bytes, which [`Replies`] counts.

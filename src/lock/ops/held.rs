@@ -1,0 +1,103 @@
+//! The locks that one connection holds, which a drain waits for.
+//!
+//! A lock can end with no word to its connection: it runs out, or a pooled client releases it on
+//! another. So the list may have too many, and is held against the process's record of leases.
+
+use std::cell::{Cell, RefCell};
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use rustc_hash::FxHashSet;
+
+use super::inspect::inspect;
+use crate::lock::group::Group;
+use crate::lock::load::Claim;
+use crate::lock::wire::{Key, Token};
+
+const LEAST_BETWEEN_SWEEPS: usize = 8;
+const FIRST_PAUSE: Duration = Duration::from_millis(50);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct HeldLocks {
+    list: RefCell<Vec<HeldLock>>,
+    /// How many more changes may pass before the locks that have ended are dropped.
+    until_sweep: Cell<usize>,
+}
+
+#[derive(Clone)]
+struct HeldLock {
+    group: Weak<Group>,
+    key: Key,
+    token: Token,
+}
+
+impl HeldLock {
+    fn is_live(&self) -> bool {
+        self.group.upgrade().is_some_and(|group| {
+            let now = group.context.host.now();
+            (group.context.leases).is_live(&self.key, self.token.fence(), now)
+        })
+    }
+}
+
+impl HeldLocks {
+    pub fn add(&self, group: &Rc<Group>, key: &Key, token: Token) {
+        let mut list = self.list.borrow_mut();
+        if !list.is_empty() {
+            self.sweep_if_due(&mut list);
+        }
+        let (group, key) = (Rc::downgrade(group), key.clone());
+        list.push(HeldLock { group, key, token });
+    }
+
+    /// Drops it at once if it is the latest, as it nearly always is.
+    pub fn remove(&self, key: &Key, token: Token) {
+        let mut list = self.list.borrow_mut();
+        let is_it = |held: &mut HeldLock| held.token == token && held.key == *key;
+        if list.pop_if(is_it).is_none() {
+            self.sweep_if_due(&mut list);
+        }
+    }
+
+    /// As far as this process knows.
+    pub fn any_live(&self) -> bool {
+        self.latest_live().is_some()
+    }
+
+    /// Returns when none is live. It asks the masters, which alone know of releases through other
+    /// proxies.
+    pub async fn all_ended(&self, claim: impl Fn(&Key) -> Claim) {
+        let mut pause = FIRST_PAUSE;
+        while let Some(HeldLock { group, key, token }) = self.latest_live()
+            && let Some(group) = group.upgrade()
+        {
+            let holder = inspect(&group, &key, claim(&key)).await;
+            let holder = holder.map(|holding| Some(Token::from_value(&holding?.holder)?.0));
+            if holder.is_ok_and(|holder| holder != Some(token)) {
+                self.remove(&key, token);
+            } else {
+                group.context.host.sleep(pause).await;
+                pause = LONGEST_PAUSE.min(pause * 2);
+            }
+        }
+    }
+
+    fn latest_live(&self) -> Option<HeldLock> {
+        let mut list = self.list.borrow_mut();
+        while list.pop_if(|held| !held.is_live()).is_some() {}
+        list.last().cloned()
+    }
+
+    fn sweep_if_due(&self, list: &mut Vec<HeldLock>) {
+        if self.until_sweep.get() == 0 {
+            // A lock that is taken over again and again is added each time.
+            let mut seen = FxHashSet::default();
+            list.retain(|held| held.is_live() && seen.insert(held.token));
+            list.shrink_to(2 * list.len() + LEAST_BETWEEN_SWEEPS);
+            self.until_sweep
+                .set(LEAST_BETWEEN_SWEEPS.max(list.len() / 2));
+        }
+        self.until_sweep.update(|count| count - 1);
+    }
+}
