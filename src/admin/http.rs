@@ -8,8 +8,9 @@ use http_body_util::Full;
 use hyper::header::{ALLOW, CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
+use percent_encoding::percent_decode_str;
 use tokio::net::TcpStream;
 
 use super::{Status, prometheus};
@@ -22,7 +23,7 @@ type Reply = Response<Full<Bytes>>;
 
 pub async fn answer(stream: TcpStream, status: Arc<Status>) {
     let service = service_fn(|request| {
-        let reply = route(request.method(), request.uri().path(), &status);
+        let reply = route(request.method(), request.uri(), &status);
         async { Ok::<_, Infallible>(reply) }
     });
     let served = http1::Builder::new()
@@ -35,24 +36,38 @@ pub async fn answer(stream: TcpStream, status: Arc<Status>) {
     }
 }
 
-fn route(method: &Method, path: &str, status: &Arc<Status>) -> Reply {
+fn route(method: &Method, uri: &Uri, status: &Arc<Status>) -> Reply {
     if method != Method::GET && method != Method::HEAD {
         let mut refusal = line(StatusCode::METHOD_NOT_ALLOWED, "use GET");
         let allowed = HeaderValue::from_static("GET, HEAD");
         refusal.headers_mut().insert(ALLOW, allowed);
         return refusal;
     }
-    match path {
+    match uri.path() {
         "/metrics" => match prometheus::render(status) {
             Ok(text) => reply(StatusCode::OK, OPENMETRICS, text),
             Err(error) => line(StatusCode::INTERNAL_SERVER_ERROR, &error.to_string()),
         },
         "/healthz" => line(StatusCode::OK, "ok"),
-        "/readyz" => match status.why_not_ready() {
-            None => line(StatusCode::OK, "ready"),
-            Some(reason) => line(StatusCode::SERVICE_UNAVAILABLE, &reason),
-        },
+        "/readyz" => readiness(uri.query().unwrap_or_default(), status),
         _ => line(StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz"),
+    }
+}
+
+/// For the pools that the query names, or else for all.
+fn readiness(query: &str, status: &Status) -> Reply {
+    let names = query
+        .split('&')
+        .filter_map(|pair| pair.strip_prefix("pool="));
+    let names: Vec<_> = names
+        .map(|name| percent_decode_str(name).decode_utf8_lossy())
+        .collect();
+    if let Some(name) = names.iter().find(|name| status.lacks_pool(name)) {
+        return line(StatusCode::NOT_FOUND, &format!("there is no pool {name:?}"));
+    }
+    match status.why_not_ready_among(|pool| names.is_empty() || names.iter().any(|it| it == pool)) {
+        None => line(StatusCode::OK, "ready"),
+        Some(reason) => line(StatusCode::SERVICE_UNAVAILABLE, &reason),
     }
 }
 

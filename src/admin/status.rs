@@ -47,6 +47,17 @@ impl Status {
 
     /// Why the proxy should not be sent new clients, or `None` when it is ready.
     pub fn why_not_ready(&self) -> Option<String> {
+        self.why_not_ready_among(|_| true)
+    }
+
+    /// Whether the proxy has started, and has no such pool.
+    pub(super) fn lacks_pool(&self, name: &str) -> bool {
+        let pools = self.pools();
+        !pools.is_empty() && pools.iter().all(|(other, _)| other != name)
+    }
+
+    /// As [`Self::why_not_ready`], for some of the pools, which are chosen by name.
+    pub(super) fn why_not_ready_among(&self, counts: impl Fn(&str) -> bool) -> Option<String> {
         if self.draining.get() {
             return Some("draining".to_owned());
         }
@@ -56,7 +67,7 @@ impl Status {
         }
         let stuck: Vec<String> = pools
             .iter()
-            .filter(|(_, pool)| pool.locks.groups_without_quorum.get() > 0)
+            .filter(|(name, pool)| counts(name) && pool.locks.groups_without_quorum.get() > 0)
             .map(|(name, _)| format!("pool {name:?} has no voting quorum"))
             .collect();
         (!stuck.is_empty()).then(|| stuck.join("\n"))

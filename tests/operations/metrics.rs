@@ -127,6 +127,27 @@ fn readiness_follows_the_voting_quorum() {
 }
 
 #[test]
+fn readiness_can_be_asked_of_one_pool() {
+    let (master, silent, port) = (Redis::start(), Port::reserve(), Port::reserve());
+    let working = testbed::pool("bücher", "{listen}", &locks([&master], &["timeout: 20s"]));
+    let stuck = testbed::pool("stuck", &port, &locks([&silent], &[]));
+    let proxy = proxy!().config(working + &stuck).admin().start();
+    let status = |query: &str| proxy.http_get(&format!("/readyz{query}")).status;
+    wait_until("readiness", || status("?pool=b%C3%BCcher") == 200);
+    for query in [
+        "",
+        "?verbose",
+        "?pool=stuck",
+        "?pool=b%C3%BCcher&pool=stuck",
+    ] {
+        assert_eq!(status(query), 503, "{query}");
+    }
+    for query in ["?pool=typo", "?pool=", "?pool=%ff%0a"] {
+        assert_eq!(status(query), 404, "{query}");
+    }
+}
+
+#[test]
 fn a_pool_without_masters_is_ready_whatever_its_shards_do() {
     let proxy = ready(proxy!().pool(servers([Port::reserve()])).admin());
     assert!(proxy.call("LOCK a 1000").is_error());
