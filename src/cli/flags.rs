@@ -35,7 +35,7 @@ pub enum Command {
     /// Try it out: start five masters, two shards and a proxy on this machine
     Dev(DevFlags),
     /// Show every master and shard, and whether locks could be granted safely
-    Check(FileFlag),
+    Check(CheckFlags),
     /// Run a command while holding a lock
     Run(Box<RunFlags>),
 }
@@ -50,6 +50,20 @@ pub struct FileFlag {
         default_value = "conf/nutcracker.yml"
     )]
     pub conf_file: PathBuf,
+}
+
+#[derive(Args)]
+pub struct CheckFlags {
+    #[command(flatten)]
+    pub file: FileFlag,
+
+    /// Pass only if every master votes and no change is under way: the gate between a roll-out's steps
+    #[arg(long)]
+    pub settled: bool,
+
+    /// Wait up to this long for that
+    #[arg(long, value_name = "TIME", requires = "settled", value_parser = duration)]
+    pub wait: Option<Duration>,
 }
 
 #[derive(Args)]

@@ -33,7 +33,7 @@ pub fn main() -> ExitCode {
 fn dispatch(cli: Cli) -> Result<ExitCode> {
     match cli.command {
         None => serve::main(&cli.serve),
-        Some(Command::Check(flag)) => check::run(&load_config(&flag.conf_file)?),
+        Some(Command::Check(flags)) => check::run(&load_config(&flags.file.conf_file)?, &flags),
         Some(Command::Dev(flags)) => dev::main(&flags),
         Some(Command::Run(flags)) => run::main(&flags),
     }

@@ -19,7 +19,7 @@ fn check(body: &str) -> Outcome {
 }
 
 #[track_caller]
-fn assert_says(outcome: &Outcome, code: i32, parts: &[&str]) {
+pub fn assert_says(outcome: &Outcome, code: i32, parts: &[&str]) {
     assert_eq!(
         outcome.code,
         Some(code),
@@ -98,6 +98,38 @@ fn a_prefix_that_the_acl_does_not_cover_fails() {
         &[AS_LOCKER[0], AS_LOCKER[1], "prefix: 'app:'"],
     ));
     assert_says(&outcome, 1, &["it forbids GET, MGET, SET", "CANNOT"]);
+}
+
+#[test]
+fn another_live_prefix_draws_a_warning_even_among_many_keys() {
+    let masters = with_the_least_acl(3);
+    for master in &masters {
+        assert_eq!(master.call("DEBUG POPULATE 100000 lock"), "OK");
+    }
+    let with = |prefix: &str| {
+        let prefix = format!("prefix: '{prefix}'");
+        locks(
+            &masters,
+            &[AS_LOCKER[0], AS_LOCKER[1], "max_ttl: 1s", &prefix],
+        )
+    };
+    let old = proxy!(with("lock:old:"));
+    old.call("LOCK orders 1000 WAIT 50000").grant();
+    let warning = "also serve the prefix 'lock:old:'";
+    assert_says(&check(&with("lock:new:")), 0, &[warning]);
+
+    let file = NamedTempFile::new().unwrap();
+    let both = pool("old", "127.0.0.1:1", &with("lock:old:"))
+        + &pool("new", "127.0.0.1:2", &with("lock:new:"));
+    fs::write(&file, both).unwrap();
+    let outcome = finish(program(&["check", "-c"]).arg(file.path()));
+    assert_says(&outcome, 0, &["Pool new"]);
+    assert!(!outcome.stdout.contains("prefix"), "{}", outcome.stdout);
+
+    old.kill();
+    wait_until("the warning to go", || {
+        !check(&with("lock:new:")).stdout.contains("prefix")
+    });
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! The command line: flags, signals, `dev` and `run`.
 
 mod check;
+mod check_settled;
 mod daemon;
 mod dev;
 mod flags;

@@ -2,6 +2,8 @@
 
 mod info;
 mod needs;
+mod prefixes;
+mod settled;
 mod verdict;
 
 use std::process::ExitCode;
@@ -11,12 +13,14 @@ use anyhow::Result;
 use futures::future::join_all;
 use tokio::time::timeout;
 
+use super::flags::CheckFlags;
 use super::{block_on, print_warnings, say};
 use crate::backend::{Backend, Dialect, Error};
 use crate::config::{Config, Endpoint, Pool, Source};
-use crate::lock::{GroupSurvey, Vote, survey};
+use crate::lock::{GroupSurvey, Vote};
 use crate::shard::cluster_masters;
 use info::Info;
+use settled::Survey;
 
 const PATIENCE: Duration = Duration::from_secs(3);
 const HEADINGS: [&str; 9] = [
@@ -33,12 +37,13 @@ const HEADINGS: [&str; 9] = [
 
 type Row = [String; HEADINGS.len()];
 
-pub fn run(config: &Config) -> Result<ExitCode> {
+pub fn run(config: &Config, flags: &CheckFlags) -> Result<ExitCode> {
     print_warnings(config);
     block_on(async {
         let mut is_safe = true;
-        for pool in &config.pools {
-            is_safe &= check_pool(pool).await;
+        let surveys = settled::wait(config, flags.wait.unwrap_or_default()).await;
+        for (pool, survey) in config.pools.iter().zip(surveys) {
+            is_safe &= check_pool(config, pool, survey, flags.settled).await;
         }
         Ok(if is_safe {
             ExitCode::SUCCESS
@@ -48,10 +53,9 @@ pub fn run(config: &Config) -> Result<ExitCode> {
     })
 }
 
-/// Tells whether the pool could grant every lock safely.
-async fn check_pool(pool: &Pool) -> bool {
+/// Tells whether the pool could grant every lock safely, and has settled if it must.
+async fn check_pool(config: &Config, pool: &Pool, mut groups: Survey, must_settle: bool) -> bool {
     let has_masters = !pool.locks.groups.is_empty();
-    let mut groups = survey(pool).await;
     let remarks = examine_voters(pool, groups.as_deref_mut().unwrap_or_default()).await;
     let mut rows = vec![HEADINGS.map(String::from)];
     for group in groups.iter().flatten() {
@@ -78,7 +82,7 @@ async fn check_pool(pool: &Pool) -> bool {
             Err(cause) => verdicts.push(format!("The cluster's masters cannot be found: {cause}.")),
         }
     }
-    let is_safe = match &groups {
+    let mut is_safe = match &groups {
         Ok(groups) => verdict::judge(pool, groups, remarks, &mut verdicts),
         Err(_) if !pool.locks.is_enabled => {
             verdicts.push("Locks are turned off.".to_owned());
@@ -89,6 +93,12 @@ async fn check_pool(pool: &Pool) -> bool {
             false
         }
     };
+    match &groups {
+        Ok(groups) if must_settle => is_safe &= settled::judge(groups, &mut verdicts),
+        // Probes run the gate every few seconds, which is too often to scan the masters.
+        Ok(groups) => verdicts.extend(prefixes::warnings(config, pool, groups).await),
+        Err(_) => {}
+    }
     say(format_args!(
         "Pool {}\n{}{}\n",
         pool.name,
