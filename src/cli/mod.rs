@@ -5,6 +5,7 @@ mod daemon;
 mod dev;
 mod flags;
 mod logging;
+mod ports;
 mod repeats;
 mod run;
 mod serve;

@@ -5,21 +5,18 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use nix::sys::signal::Signal::{SIGHUP, SIGINT, SIGTERM, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2};
-use tokio::net::TcpListener;
-use tokio::task::JoinSet;
-use tracing::{error, info, warn};
+use tracing::{error, info};
 
 use super::daemon::{self, PidFile};
 use super::flags::ServeFlags;
 use super::logging::Log;
+use super::ports::Ports;
 use super::signals::Signals;
 use super::{block_on, complain, load_config, print_warnings, say};
 use crate::admin::{self, Status};
 use crate::server::{Options, Supervisor};
-
-const DEFAULT_STATS_PORT: u16 = 22222;
 
 pub fn main(flags: &ServeFlags) -> Result<ExitCode> {
     if flags.describe_stats {
@@ -67,8 +64,7 @@ async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
     let mut signals =
         Signals::catch(&[SIGINT, SIGTERM, SIGHUP, SIGTTIN, SIGTTOU, SIGUSR1, SIGUSR2])?;
     let status = Arc::new(Status::default());
-    open_admin_port(flags, &status).await?;
-    let mut stats = open_stats_port(flags, &status).await?;
+    let mut ports = Ports::open(flags, &config, &status).await?;
     let options = Options {
         threads: flags.threads,
         max_clients: flags.max_clients.map(NonZeroUsize::get),
@@ -87,8 +83,7 @@ async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
     loop {
         match signals.next().await {
             SIGTERM => {
-                // A successor needs this port. The admin port stays, to report the drain.
-                stats.shutdown().await;
+                ports.leave_to_successor().await;
                 return Ok(drain(supervisor, signals).await);
             }
             SIGINT => return Ok(interrupted()),
@@ -96,7 +91,7 @@ async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
                 if let Err(error) = log.reopen() {
                     error!("{error:#}");
                 }
-                reload(path, &mut supervisor, &status).await;
+                reload(path, &mut supervisor, &mut ports, &status).await;
             }
             SIGTTIN => log.change_verbosity(1),
             SIGTTOU => log.change_verbosity(-1),
@@ -105,37 +100,12 @@ async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
     }
 }
 
-async fn open_admin_port(flags: &ServeFlags, status: &Arc<Status>) -> Result<()> {
-    if let Some(address) = &flags.admin_addr {
-        let listener = TcpListener::bind(address).await;
-        let listener = listener.with_context(|| format!("cannot use --admin-addr {address}"))?;
-        tokio::spawn(admin::serve_http(listener, Arc::clone(status)));
-    }
-    Ok(())
-}
-
-/// Returns the task that holds the port, if there is one.
-async fn open_stats_port(flags: &ServeFlags, status: &Arc<Status>) -> Result<JoinSet<()>> {
-    let mut task = JoinSet::new();
-    let port = flags.stats_port.unwrap_or(DEFAULT_STATS_PORT);
-    if port == 0 {
-        return Ok(task);
-    }
-    let host = flags.stats_addr.trim_matches(['[', ']']);
-    let listener = TcpListener::bind((host, port)).await;
-    match listener.with_context(|| format!("cannot open stats port {port} on {host}")) {
-        Ok(listener) => drop(task.spawn(admin::serve_stats(listener, Arc::clone(status)))),
-        Err(error) if flags.stats_port.is_none() => {
-            warn!("{error:#}; serving without it (choose a port with -s, or none with -s 0)");
-        }
-        Err(error) => return Err(error),
-    }
-    Ok(task)
-}
-
-async fn reload(path: &Path, supervisor: &mut Supervisor, status: &Status) {
+async fn reload(path: &Path, supervisor: &mut Supervisor, ports: &mut Ports, status: &Status) {
     let outcome = match load_config(path) {
-        Ok(config) => supervisor.apply(&config).await,
+        Ok(config) => supervisor
+            .apply(&config)
+            .await
+            .map(|()| ports.follow(&config)),
         Err(error) => Err(error),
     };
     status.last_reload_failed.set(outcome.is_err());

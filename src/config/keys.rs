@@ -13,6 +13,7 @@ pub const POOL: Keys = Keys {
         "hash_tag",
         "timeout",
         "backlog",
+        "reuseport",
         "client_connections",
         "tcpkeepalive",
         "redis_auth",
@@ -43,9 +44,6 @@ fn advice_in_pool(key: &str) -> Option<&'static str> {
     Some(match key {
         "protocol" => "twemproxy never had it: write `redis: true`",
         "database" => "twemproxy never had it: write `db`",
-        "reuseport" => {
-            "twemproxy 0.5.0 does not have it: remove it, and use --threads for more cores"
-        }
         "password" | "auth" => {
             "write `redis_auth`, `client_auth` or `server_auth`, or indent it further"
         }

@@ -19,6 +19,8 @@ pub struct Pool {
     pub name: String,
     pub listen: Listen,
     pub backlog: u32,
+    /// Whether another process may listen at the same address.
+    pub reuse_port: bool,
     pub tcp_keepalive: bool,
     pub client_limit: Option<usize>,
     /// What clients must present to AUTH.

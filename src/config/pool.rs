@@ -62,6 +62,7 @@ fn read(
         name: name.to_owned(),
         listen: listen.ok_or_else(|| why_no_pool(name, field))?,
         backlog: section.number("backlog", 0..=MAX_NUMBER, 512)?,
+        reuse_port: section.flag("reuseport")?,
         tcp_keepalive: section.flag("tcpkeepalive")?,
         client_limit: (client_limit > 0).then_some(client_limit as usize),
         client_credentials: credentials::or_redis_auth(&section, "client_auth", context)?,

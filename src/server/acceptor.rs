@@ -36,6 +36,19 @@ pub async fn accept_clients(listener: Rc<Listener>, pool: PoolPlan, dispatcher: 
     }
 }
 
+/// Closes a listener. That would reset the clients in its backlog, even with a successor listening.
+pub async fn accept_last_clients(listener: Rc<Listener>, pool: &PoolPlan, dispatcher: &Dispatcher) {
+    let queued = std::iter::from_fn(|| listener.accept_queued().ok());
+    // More than the backlog holds, since it goes on filling, but not without end.
+    let clients: Vec<_> = queued
+        .take(2 * (pool.settings.backlog as usize + 1))
+        .collect();
+    drop(listener);
+    for (socket, peer) in clients {
+        dispatcher.dispatch(socket, peer, pool).await;
+    }
+}
+
 fn is_exhaustion(error: &io::Error) -> bool {
     let errno = error.raw_os_error().map(Errno::from_raw);
     matches!(errno, Some(Errno::EMFILE | Errno::ENFILE))

@@ -1,11 +1,13 @@
 //! Listening sockets, TCP and Unix.
 
+use std::cell::RefCell;
 use std::fs::{self, Permissions};
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::os::fd::OwnedFd;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
+use std::process;
 
 use socket2::{Domain, SockAddr, SockRef, Socket, Type};
 use tokio::net::{TcpListener, UnixListener};
@@ -56,10 +58,16 @@ impl Listener {
             ListenAddress::Tcp(address) => {
                 let socket = Socket::new(Domain::for_address(*address), Type::STREAM, None)?;
                 socket.set_reuse_address(true)?;
+                socket.set_reuse_port(pool.reuse_port)?;
                 (socket, SockAddr::from(*address))
             }
             ListenAddress::Unix(path) => {
-                remove_stale_socket(path)?;
+                let mut path = path.clone();
+                remove_stale_socket(&path)?;
+                if pool.reuse_port && path.exists() {
+                    path.as_mut_os_string().push(format!(".{}", process::id()));
+                    remove_stale_socket(&path)?;
+                }
                 let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
                 (socket, SockAddr::unix(path)?)
             }
@@ -68,7 +76,7 @@ impl Listener {
         let file = sharing_port(&socket, leaving, || {
             socket.bind(&address)?;
             let file = address.as_pathname().map(SocketFile::new).transpose()?;
-            configure(&socket, pool)?;
+            configure(&socket, file.as_ref(), pool)?;
             Ok(file)
         })?;
         let kind = match file {
@@ -76,6 +84,18 @@ impl Listener {
             None => Kind::Tcp(TcpListener::from_std(socket.into())?),
         };
         Ok(Self { place, kind })
+    }
+
+    /// A Unix socket cannot be shared. So a successor binds another path, and this moves it over
+    /// its predecessor's. There is no way back: call it when nothing else can fail.
+    pub fn take_over_path(&self) -> io::Result<()> {
+        if let (Kind::Unix(_, file), ListenAddress::Unix(path)) = (&self.kind, &self.place)
+            && *file.path.borrow() != *path
+        {
+            fs::rename(&*file.path.borrow(), path)?;
+            file.path.replace(path.clone());
+        }
+        Ok(())
     }
 
     /// The next client and its address. The socket belongs to no runtime, so any worker may take it.
@@ -88,14 +108,31 @@ impl Listener {
             Kind::Unix(listener, file) => {
                 let (stream, _) = listener.accept().await?;
                 let socket = OwnedFd::from(stream.into_std()?).into();
-                Ok((socket, file.path.display().to_string()))
+                Ok((socket, file.path.borrow().display().to_string()))
             }
         }
     }
 
-    /// Applies a reloaded mode and backlog.
+    /// As [`Self::accept`], for a client that is in the backlog now.
+    pub fn accept_queued(&self) -> io::Result<(Socket, String)> {
+        let (socket, peer) = self.socket().accept()?;
+        socket.set_nonblocking(true)?;
+        let peer = match &self.place {
+            ListenAddress::Tcp(_) => peer.as_socket().map(|peer| peer.to_string()),
+            ListenAddress::Unix(path) => Some(path.display().to_string()),
+        };
+        Ok((socket, peer.unwrap_or_default()))
+    }
+
+    /// Applies a reloaded mode, backlog and `reuseport`.
     pub fn reconfigure(&self, pool: &Pool) -> io::Result<()> {
-        configure(&self.socket(), pool)
+        match &self.kind {
+            Kind::Tcp(_) => {
+                self.socket().set_reuse_port(pool.reuse_port)?;
+                configure(&self.socket(), None, pool)
+            }
+            Kind::Unix(_, file) => configure(&self.socket(), Some(file), pool),
+        }
     }
 
     fn socket(&self) -> SockRef<'_> {
@@ -107,11 +144,13 @@ impl Listener {
 }
 
 /// The mode comes first: nobody can connect before `listen`.
-fn configure(socket: &Socket, pool: &Pool) -> io::Result<()> {
-    if let Listen::Unix { path, mode } = &pool.listen
-        && let Some(mode) = mode
+fn configure(socket: &Socket, file: Option<&SocketFile>, pool: &Pool) -> io::Result<()> {
+    if let Listen::Unix {
+        mode: Some(mode), ..
+    } = &pool.listen
+        && let Some(file) = file.filter(|file| file.is_ours())
     {
-        fs::set_permissions(path, Permissions::from_mode(*mode))?;
+        fs::set_permissions(&*file.path.borrow(), Permissions::from_mode(*mode))?;
     }
     socket.listen(i32::try_from(pool.backlog).unwrap_or(i32::MAX))
 }
@@ -123,14 +162,20 @@ fn sharing_port<T>(
     leaving: &[&Listener],
     bind: impl FnOnce() -> io::Result<T>,
 ) -> io::Result<T> {
-    let share = |on| {
-        leaving.iter().try_for_each(|old| {
-            old.socket().set_reuse_port(on)?;
-            socket.set_reuse_port(on)
-        })
-    };
-    let bound = share(true).and_then(|()| bind());
-    share(false)?;
+    if leaving.is_empty() {
+        return bind();
+    }
+    let mut sockets: Vec<_> = leaving.iter().map(|old| old.socket()).collect();
+    sockets.push(socket.into());
+    let settings: Vec<bool> = sockets
+        .iter()
+        .map(|it| it.reuse_port())
+        .collect::<io::Result<_>>()?;
+    let shared = sockets.iter().try_for_each(|it| it.set_reuse_port(true));
+    let bound = shared.and_then(|()| bind());
+    for (socket, setting) in sockets.iter().zip(settings) {
+        socket.set_reuse_port(setting)?;
+    }
     bound
 }
 
@@ -153,23 +198,27 @@ fn remove_stale_socket(path: &Path) -> io::Result<()> {
 
 /// Removes a socket's file on drop, unless another process has put its own there.
 struct SocketFile {
-    path: PathBuf,
+    path: RefCell<PathBuf>,
     inode: u64,
 }
 
 impl SocketFile {
     fn new(path: &Path) -> io::Result<Self> {
         Ok(Self {
-            path: path.to_owned(),
+            path: RefCell::new(path.to_owned()),
             inode: fs::symlink_metadata(path)?.ino(),
         })
+    }
+
+    fn is_ours(&self) -> bool {
+        fs::symlink_metadata(&*self.path.borrow()).is_ok_and(|found| found.ino() == self.inode)
     }
 }
 
 impl Drop for SocketFile {
     fn drop(&mut self) {
-        if fs::symlink_metadata(&self.path).is_ok_and(|found| found.ino() == self.inode) {
-            let _ = fs::remove_file(&self.path);
+        if self.is_ours() {
+            let _ = fs::remove_file(self.path.get_mut());
         }
     }
 }

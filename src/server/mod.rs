@@ -10,6 +10,7 @@ mod handshake;
 mod listener;
 mod pool;
 mod supervisor;
+mod trial;
 mod worker;
 
 pub use supervisor::{Options, Supervisor};

@@ -6,18 +6,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use tokio::task::JoinSet;
+use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::acceptor::accept_clients;
+use super::acceptor::{accept_clients, accept_last_clients};
 use super::dispatcher::{Dispatcher, settle_max_clients};
 use super::listener::{ListenAddress, Listener};
 use super::pool::PoolId;
+use super::trial::keeps_quorums;
 use super::worker::{PoolPlan, Worker};
 use crate::admin::Status;
 use crate::config::{self, Config};
 use crate::memory;
+
+/// With `reuseport`, clients connect right up to the close. They get this long to be served.
+const HANDOVER_TIME: Duration = Duration::from_secs(1);
 
 pub struct Options {
     pub threads: usize,
@@ -35,6 +40,7 @@ pub struct Supervisor {
     pools: Vec<(PoolPlan, Rc<Listener>)>,
     acceptors: JoinSet<()>,
     pools_started: u64,
+    drain_timeout: Duration,
     /// By their last names: one that comes back must still wait for the leases that it gave out.
     removed: HashMap<String, PoolId>,
 }
@@ -65,6 +71,7 @@ impl Supervisor {
             pools: Vec::new(),
             acceptors: JoinSet::new(),
             pools_started: 0,
+            drain_timeout: options.drain_timeout,
             removed: HashMap::new(),
         };
         supervisor.apply(config).await?;
@@ -73,12 +80,17 @@ impl Supervisor {
 
     /// Serves these settings from now on. After an error nothing has changed.
     pub async fn apply(&mut self, config: &Config) -> Result<()> {
-        let listeners = self.listeners_for(config).await?;
+        let places = places_of(config).await?;
+        let predecessors = self.predecessors(config, &places);
+        let trials = (predecessors.iter().zip(&config.pools))
+            .filter_map(|(running, new)| Some(keeps_quorums(running.as_ref()?, new)));
+        try_join_all(trials).await?;
+        let listeners = self.listeners_for(config, &places)?;
         for warning in &config.warnings {
             warn!("{warning}");
         }
         let plans: Vec<_> = (config.pools.iter())
-            .zip(self.predecessors(config, &listeners))
+            .zip(predecessors)
             .map(|(settings, earlier)| self.plan(settings, earlier))
             .collect();
         self.remember_removed(&plans);
@@ -94,7 +106,7 @@ impl Supervisor {
         for (plan, listener) in &self.pools {
             let (pool, address) = (&plan.settings.name, &plan.settings.listen);
             if let Err(error) = listener.reconfigure(&plan.settings) {
-                warn!(pool, %address, %error, "cannot set the socket's mode and backlog");
+                warn!(pool, %address, %error, "cannot set the socket's mode and options");
             }
             info!(pool, %address, "listening");
             let dispatcher = Rc::clone(&self.dispatcher);
@@ -108,25 +120,24 @@ impl Supervisor {
     pub async fn drain(mut self) {
         self.status.draining.set(true);
         self.acceptors.shutdown().await;
-        self.pools.clear();
+        let may_have_successor = self.pools.iter().any(|(plan, _)| plan.settings.reuse_port);
+        for (plan, listener) in self.pools.drain(..) {
+            if plan.settings.reuse_port {
+                accept_last_clients(listener, &plan, &self.dispatcher).await;
+            }
+        }
+        if may_have_successor {
+            sleep(HANDOVER_TIME.min(self.drain_timeout)).await;
+        }
         join_all(self.workers.iter().map(Worker::drain)).await;
     }
 
     /// One for each pool: the listener that is already at its place, or a new one.
-    async fn listeners_for(&self, config: &Config) -> Result<Vec<Rc<Listener>>> {
-        let blame =
-            |pool: &config::Pool| format!("pool {:?} cannot listen on {}", pool.name, pool.listen);
-        let mut places = Vec::new();
-        for pool in &config.pools {
-            let place = ListenAddress::resolve(&pool.listen).await;
-            let place = place.with_context(|| blame(pool))?;
-            anyhow::ensure!(
-                !places.contains(&place),
-                "{}: another pool does",
-                blame(pool)
-            );
-            places.push(place);
-        }
+    fn listeners_for(
+        &self,
+        config: &Config,
+        places: &[ListenAddress],
+    ) -> Result<Vec<Rc<Listener>>> {
         let current = || self.pools.iter().map(|(_, listener)| listener);
         let listener_at = |(pool, place): (&Arc<config::Pool>, &ListenAddress)| {
             if let Some(kept) = current().find(|listener| listener.place == *place) {
@@ -139,12 +150,17 @@ impl Supervisor {
             let bound = Listener::bind(place.clone(), pool, &leaving);
             bound.map(Rc::new).with_context(|| blame(pool))
         };
-        config.pools.iter().zip(&places).map(listener_at).collect()
+        let listeners = config.pools.iter().zip(places).map(listener_at);
+        let listeners = listeners.collect::<Result<Vec<_>>>()?;
+        for (pool, listener) in config.pools.iter().zip(&listeners) {
+            listener.take_over_path().with_context(|| blame(pool))?;
+        }
+        Ok(listeners)
     }
 
     /// A pool carries on from the running one of its name, or else from the one whose listener or
     /// port it takes over: a rename must not make it forget the leases that it gave out.
-    fn predecessors(&self, config: &Config, listeners: &[Rc<Listener>]) -> Vec<Option<PoolPlan>> {
+    fn predecessors(&self, config: &Config, places: &[ListenAddress]) -> Vec<Option<PoolPlan>> {
         type Likeness = fn((&str, &ListenAddress), (&str, &ListenAddress)) -> bool;
         let closest_first: [Likeness; 3] = [
             |(old, _), (new, _)| old == new,
@@ -152,11 +168,11 @@ impl Supervisor {
             |(_, old), (_, new)| old.shares_port_with(new),
         ];
         let mut unclaimed: Vec<_> = self.pools.iter().collect();
-        let mut found = vec![None; listeners.len()];
+        let mut found = vec![None; places.len()];
         for is_like in closest_first {
-            let pools = config.pools.iter().zip(listeners).zip(&mut found);
-            for ((pool, listener), found) in pools.filter(|(_, found)| found.is_none()) {
-                let new = (pool.name.as_str(), &listener.place);
+            let pools = config.pools.iter().zip(places).zip(&mut found);
+            for ((pool, place), found) in pools.filter(|(_, found)| found.is_none()) {
+                let new = (pool.name.as_str(), place);
                 let index = (unclaimed.iter())
                     .position(|(old, at)| is_like((&old.settings.name, &at.place), new));
                 *found = index.map(|index| unclaimed.remove(index).0.clone());
@@ -191,4 +207,23 @@ impl Supervisor {
             }
         }
     }
+}
+
+async fn places_of(config: &Config) -> Result<Vec<ListenAddress>> {
+    let mut places = Vec::new();
+    for pool in &config.pools {
+        let place = ListenAddress::resolve(&pool.listen).await;
+        let place = place.with_context(|| blame(pool))?;
+        anyhow::ensure!(
+            !places.contains(&place),
+            "{}: another pool does",
+            blame(pool)
+        );
+        places.push(place);
+    }
+    Ok(places)
+}
+
+fn blame(pool: &config::Pool) -> String {
+    format!("pool {:?} cannot listen on {}", pool.name, pool.listen)
 }

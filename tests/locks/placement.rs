@@ -82,6 +82,7 @@ fn a_reload_that_leaves_locks_in_place_goes_unnoticed() {
     let mut next = waiter(&proxy, "LOCK a 60000 WAIT 60000", 1);
     let relays = testbed::Relay::to_each(&masters);
     proxy.reload_pool(named_locks(&relays, &[PATIENT, "max_ttl: 90000"]));
+    proxy.wait_for_log("reloaded");
     wait_until("the new addresses", || {
         assert!(extend(&proxy, "a", &grant, "1000 RESET").int() > 0);
         relays.iter().all(|relay| relay.accepted() > 0)

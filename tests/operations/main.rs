@@ -9,6 +9,8 @@ mod listeners;
 mod memory;
 mod metrics;
 mod reload;
+mod reload_trial;
+mod reuseport;
 mod secured;
 mod security;
 mod stats;

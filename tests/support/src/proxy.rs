@@ -219,6 +219,14 @@ impl Proxy {
         self.wait_until_listening();
     }
 
+    /// Starts another process with the same file and flags, and waits until it serves.
+    #[track_caller]
+    pub fn start_successor(&self) -> Process {
+        let successor = self.setup.spawn();
+        successor.wait_until_ready(|| successor.log().contains("started"));
+        successor
+    }
+
     /// What twemproxy's stats port says.
     #[track_caller]
     pub fn stats(&self) -> String {
