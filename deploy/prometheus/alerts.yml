@@ -1,4 +1,4 @@
-# docs/operations.md says what to do about each. The first assumes a job named redlock-proxy.
+# docs/operations.md says what to do about each. The first two assume a job named redlock-proxy.
 groups:
   - name: redlock-proxy
     rules:
@@ -8,6 +8,13 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot be scraped."
+
+      - alert: RedlockNoProxies
+        expr: absent(up{job="redlock-proxy"})
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Prometheus finds no proxy to scrape, so no other alert can fire."
 
       - alert: RedlockNoQuorum
         expr: redlock_lock_quorum == 0
@@ -25,6 +32,13 @@ groups:
         annotations:
           summary: "Over 1% of LOCKs in pool {{ $labels.pool }} end in NOQUORUM."
 
+      - alert: RedlockQuorumAtRisk
+        expr: count without (master) (redlock_master_voting == 0) >= 2
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} masters of pool {{ $labels.pool }} have no vote."
+
       - alert: RedlockMasterNotVoting
         expr: redlock_master_voting == 0
         # Longer than max_ttl, for which a restarted master sits out.
@@ -40,6 +54,14 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Master {{ $labels.master }} of pool {{ $labels.pool }} is slow."
+
+      - alert: RedlockWaitersPilingUp
+        # A few may wait for ever, as a leader's standbys do.
+        expr: sum by (job, pool) (redlock_lock_waiters) >= 100
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $value }} LOCKs are waiting in pool {{ $labels.pool }}."
 
       - alert: RedlockRenewalsLost
         expr: increase(redlock_lock_renewals_lost_total[10m]) > 0
