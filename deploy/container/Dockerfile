@@ -2,7 +2,8 @@
 FROM rust:1.95-slim-bookworm AS build
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
-# A member of the workspace: Cargo reads it, but does not build it here.
+# Members of the workspace: Cargo reads them, but does not build them here.
+COPY tests/sim tests/sim
 COPY tests/support tests/support
 COPY src src
 RUN cargo build --release --locked --bin redlock-proxy
@@ -10,6 +11,8 @@ RUN cargo build --release --locked --bin redlock-proxy
 # The C library and the system's root certificates, with no shell.
 FROM gcr.io/distroless/cc-debian12:nonroot
 COPY --from=build /source/target/release/redlock-proxy /usr/local/bin/redlock-proxy
+# For a container that only runs `check` as its probe.
+COPY --from=build /usr/bin/sleep /usr/local/bin/sleep
 USER 65532:65532
 EXPOSE 22121 9121
 ENTRYPOINT ["/usr/local/bin/redlock-proxy"]

@@ -5,7 +5,7 @@ metadata:
   name: redlock-master
 spec:
   clusterIP: None
-  # A master's wait starts when a proxy reaches it, which must be before it is ready.
+  # A master becomes ready only after a proxy has reached it.
   publishNotReadyAddresses: true
   selector:
     app.kubernetes.io/name: redlock-master
@@ -20,10 +20,11 @@ metadata:
 spec:
   serviceName: redlock-master
   replicas: 5
-  # New masters start together. An update still replaces one at a time, and waits until it is ready.
+  # New masters start together.
   podManagementPolicy: Parallel
+  # A rolling update would go on to the next pod while others are down. ./roll-masters does not.
   updateStrategy:
-    type: RollingUpdate
+    type: OnDelete
   selector:
     matchLabels:
       app.kubernetes.io/name: redlock-master
@@ -33,6 +34,8 @@ spec:
         app.kubernetes.io/name: redlock-master
     spec:
       automountServiceAccountToken: false
+      # There is nothing to save, and the gate's `sleep` does not heed SIGTERM.
+      terminationGracePeriodSeconds: 2
       affinity:
         podAntiAffinity:
           requiredDuringSchedulingIgnoredDuringExecution:
@@ -73,12 +76,6 @@ spec:
           ports:
             - name: redis
               containerPort: 6379
-          # A restarted master may not vote for max_ttl (60 s), counted from when a proxy finds it,
-          # which cached DNS can put off by 30 s. Roll-outs and evictions wait for readiness, so
-          # this delay is their pace. Raise it with max_ttl.
-          readinessProbe:
-            tcpSocket: {port: redis}
-            initialDelaySeconds: 105
           resources:
             requests: {cpu: 250m, memory: 256Mi}
             limits: {memory: 256Mi}
@@ -86,6 +83,39 @@ spec:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true
             capabilities: {drop: [ALL]}
+        # It only runs the probe. While any master has no vote, no pod is ready and none is evicted.
+        - name: gate
+          image: registry.example.com/redlock-proxy:0.1.0
+          command: [sleep, infinity]
+          env:
+            - name: CLIENT_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: redlock-proxy, key: client-password}
+            - name: MASTER_PASSWORD
+              valueFrom:
+                secretKeyRef: {name: redlock-proxy, key: master-password}
+          readinessProbe:
+            exec:
+              command:
+                - redlock-proxy
+                - check
+                - --settled
+                - --conf-file=/etc/redlock-proxy/redlock-proxy.yml
+            periodSeconds: 5
+            timeoutSeconds: 15
+            failureThreshold: 1
+          resources:
+            requests: {cpu: 10m, memory: 32Mi}
+            limits: {memory: 64Mi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: settings, mountPath: /etc/redlock-proxy, readOnly: true}
+      volumes:
+        - name: settings
+          configMap: {name: redlock-proxy}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
@@ -110,7 +140,9 @@ spec:
   ingress:
     - from:
         - podSelector:
-            matchLabels:
-              app.kubernetes.io/name: redlock-proxy
+            matchExpressions:
+              - key: app.kubernetes.io/name
+                operator: In
+                values: [redlock-proxy, redlock-master]
       ports:
         - port: 6379

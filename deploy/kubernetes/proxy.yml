@@ -19,7 +19,6 @@ data:
           - redlock-master-4.redlock-master:6379 master-4
         auth:
           password_env: MASTER_PASSWORD
-        # The masters' readiness delay must stay above this.
         max_ttl: 60000
 ---
 apiVersion: apps/v1
@@ -29,8 +28,7 @@ metadata:
 spec:
   replicas: 3
   # A running proxy is what tells new masters from wiped ones, so some must always be left.
-  # But a roll-out hangs if masters or groups are added, removed or renamed, because new proxies
-  # are not ready while old ones run. For such a change, scale to 0 and up again.
+  # But old and new pods must not overlap for a new prefix: see the runbook in docs/operations.md.
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}

@@ -187,6 +187,15 @@ fn the_image_is_built_from_what_exists_and_starts_with_real_flags() {
             "{copy}"
         );
     }
+    let manifest = read("../Cargo.toml");
+    let members = manifest
+        .lines()
+        .find_map(|line| line.strip_prefix("members = "));
+    let members: Value = serde_yaml::from_str(members.unwrap()).unwrap();
+    for member in texts(&members) {
+        assert!(recipe.contains(&format!("COPY {member} ")), "{member}");
+        assert!(read("container/Dockerfile.dockerignore").contains(member));
+    }
     let flags: Value = serde_yaml::from_str(instruction("CMD ")).unwrap();
     assert_proxy_accepts(&texts(&flags), &read("container/redlock-proxy.yml"));
 }
@@ -221,8 +230,16 @@ fn the_manifests_respect_the_restart_guard() {
     assert_eq!(masters["replicas"], texts(&locks["masters"]).len());
     let budget = object("PodDisruptionBudget", "redlock-master");
     assert_eq!(budget["spec"]["maxUnavailable"], 1);
-    // Roll-outs and evictions both wait for readiness, so readiness must wait out the guard.
-    let probe = &masters["template"]["spec"]["containers"][0]["readinessProbe"];
-    let delay_ms = probe["initialDelaySeconds"].as_f64().unwrap() * 1000.0;
-    assert!(delay_ms > locks["max_ttl"].as_f64().unwrap() * 1.01 + 10_000.0);
+    // Evictions wait for readiness, and roll-outs are left to `roll-masters`.
+    assert_eq!(masters["updateStrategy"]["type"], "OnDelete");
+    let gate = &masters["template"]["spec"]["containers"][1];
+    let proxy = &proxy["spec"]["template"]["spec"]["containers"][0];
+    for key in ["image", "env", "volumeMounts"] {
+        assert_eq!(gate[key], proxy[key]);
+    }
+    let probe = texts(&gate["readinessProbe"]["exec"]["command"]);
+    assert_eq!(
+        probe,
+        ["redlock-proxy", "check", "--settled", texts(flags)[0]]
+    );
 }

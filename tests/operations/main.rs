@@ -11,6 +11,7 @@ mod metrics;
 mod reload;
 mod reload_trial;
 mod reuseport;
+mod roll_out;
 mod secured;
 mod security;
 mod stats;
