@@ -4,11 +4,11 @@
 //! of the queue goes to the masters. Those behind it that will not wait mostly take its answer.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, HashMap};
 use std::ops::Deref;
 use std::pin::pin;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, MutexGuard, Notify};
 
@@ -24,7 +24,7 @@ pub struct NoQuorum(pub String);
 pub struct Names {
     records: RefCell<HashMap<Key, Rc<Name>>>,
     /// The names for which this worker has a place in the masters' line.
-    tickets: RefCell<BTreeSet<Key>>,
+    tickets: RefCell<BTreeMap<Key, Rc<Name>>>,
     ticket_taken: Notify,
     /// Raised by the first ticket, so that pools where nobody waits subscribe to nothing.
     pub needs_notices: Signal,
@@ -41,6 +41,11 @@ pub struct Name {
     pub waiters: Cell<usize>,
     /// How many the ticket says. Without one, 0.
     pub on_ticket: Cell<usize>,
+    /// Set while the ticket is a long one, which needs no renewal until then.
+    pub ticket_due: Cell<Option<Instant>>,
+    /// The long ticket was not first at its renewal, so a release may be told to a dead worker.
+    pub is_behind: Cell<bool>,
+    pub has_foreign_holder: Cell<bool>,
     /// Keeps one wake-up for a head that is in the middle of an attempt.
     pub wake_up: Notify,
     pub renewals: RefCell<Vec<(Token, Task)>>,
@@ -90,7 +95,11 @@ impl Names {
     }
 
     pub fn with_tickets(&self) -> Vec<Key> {
-        self.tickets.borrow().iter().cloned().collect()
+        self.tickets.borrow().keys().cloned().collect()
+    }
+
+    pub fn for_each_ticket(&self, mut action: impl FnMut(&Key, &Name)) {
+        (self.tickets.borrow().iter()).for_each(|(key, name)| action(key, name));
     }
 
     pub fn ticket_count(&self) -> usize {
@@ -157,9 +166,12 @@ impl Name {
 }
 
 impl OpenName {
+    /// An attempt always writes a short ticket.
     pub fn take_ticket(&self) {
+        self.ticket_due.set(None);
         if self.on_ticket.replace(self.waiters.get()) == 0 {
-            self.names.tickets.borrow_mut().insert(self.key.clone());
+            let (key, record) = (self.key.clone(), Rc::clone(&self.record));
+            self.names.tickets.borrow_mut().insert(key, record);
             self.names.ticket_taken.notify_one();
             self.names.needs_notices.raise();
         }
@@ -167,7 +179,8 @@ impl OpenName {
 
     /// Tells whether there was one.
     pub fn give_up_ticket(&self) -> bool {
-        self.on_ticket.replace(0) > 0 && self.names.tickets.borrow_mut().remove(&self.key)
+        let remove = || self.names.tickets.borrow_mut().remove(&self.key);
+        self.on_ticket.replace(0) > 0 && remove().is_some()
     }
 }
 

@@ -35,6 +35,7 @@ pub enum Branch {
     MarkerGone,
     MasterSilent,
     WaiterWokenByTicket,
+    TicketLengthened,
     Throttled,
     AnsweredByHead,
 }

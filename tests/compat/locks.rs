@@ -188,6 +188,39 @@ fn waiters_of_both_stand_in_one_line() {
 }
 
 #[test]
+fn the_tickets_of_a_proxy_that_waits_for_many_locks_count_until_soon_after_its_death() {
+    beside_each_release(|old, new| {
+        let masters = Redis::start_many(1);
+        let (p, q) = (old.locking(&masters, ""), new.locking(&masters, ""));
+        let wait = |name| {
+            let grant = p.call(format!("LOCK {name} 60000")).grant();
+            let mut waiter = q.client();
+            waiter.send(format!("LOCK {name} 60000 WAIT 50000"));
+            (grant, waiter)
+        };
+        let mut waits: Vec<_> = (0..40).map(wait).collect();
+        wait_until("long tickets", || {
+            let tickets = masters[0].call("KEYS redlock-proxy:v1:ticket:*");
+            let is_long = |ticket: &&str| masters[0].call(format!("GET {ticket}")) == "01";
+            tickets.texts().into_iter().filter(is_long).count() == 40
+        });
+        assert_eq!(*p.call("LOCKINFO 0").field("waiters"), "1");
+        let mut behind = p.client();
+        behind.send("LOCK 0 60000 WAIT 50000");
+        wait_until("a second ticket", || {
+            masters[0].call("ZCARD redlock-proxy:v1:line:lock:0") == 2
+        });
+        assert_eq!(unlock(&p, "0", &waits[0].0), 1);
+        assert_eq!(unlock(&p, "0", &waits[0].1.read().grant()), 1);
+        behind.read().grant();
+
+        q.kill();
+        assert_eq!(unlock(&p, "1", &waits[1].0), 1);
+        p.call("LOCK 1 60000 WAIT 15000").grant();
+    });
+}
+
+#[test]
 fn a_release_wakes_the_others_waiter() {
     on_five_masters(|p, q, masters| {
         let grant = p.call("LOCK orders 60000").grant();

@@ -113,10 +113,15 @@ fn idle_waiters_on_many_names_make_no_attempts_and_are_all_granted() {
     wait_for_tickets(&masters, "199", 1);
     wait_until("a second without a round of attempts", || {
         masters[0].call("CONFIG RESETSTAT");
-        wait_until("tickets to be renewed", || {
-            calls(&masters[0], "pexpire") >= 4 * 200
-        });
-        calls(&masters[0], "zadd") < 100
+        let sign_of_life = masters[0].call("KEYS redlock-proxy:v1:live:*");
+        let Some(key) = sign_of_life.texts().first().map(|key| key.to_string()) else {
+            return false;
+        };
+        let expiry = || masters[0].call(format!("PEXPIRETIME {key}")).int();
+        let first = expiry();
+        wait_until("four looks at the locks", || expiry() > first + 1000);
+        let renewals = calls(&masters[0], "pexpire") + calls(&masters[0], "set");
+        calls(&masters[0], "zadd") < 100 && renewals < 2 * 200
     });
     for (name, (grant, waiter)) in grants.iter().zip(&mut waiters).enumerate() {
         // Half are released with no notice.

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use testbed::{Redis, wait_until};
+use testbed::{Client, Grant, Proxy, Redis, wait_until};
 
 use crate::rig::*;
 
@@ -103,6 +103,113 @@ fn a_ticket_holds_off_newcomers_until_its_proxy_is_plainly_dead() {
     assert!(proxy.call("LOCK a 60000").is_nil());
     expire("720");
     proxy.call(WAIT).grant();
+}
+
+/// Holds enough locks through `holder`, and waits for them through `proxy`, to make tickets long.
+fn wait_for_many(master: &Redis, holder: &Proxy, proxy: &Proxy) -> Vec<(Grant, Client)> {
+    let wait = |name: usize| {
+        let lock = format!("LOCK {name} 60000");
+        let grant = holder.call(&lock).grant();
+        (grant, waiter(proxy, &(lock + " WAIT 600000"), name + 1))
+    };
+    let waits = (0..40).map(wait).collect();
+    wait_until("long tickets", || {
+        let tickets = master.call("KEYS redlock-proxy:v1:ticket:*");
+        let is_long = |ticket: &&str| master.call(format!("GET {ticket}")) == "01";
+        tickets.texts().into_iter().filter(is_long).count() == 40
+    });
+    waits
+}
+
+#[test]
+fn a_long_ticket_counts_only_while_its_proxy_shows_a_sign_of_life() {
+    let (masters, proxy) = rig(1, &[PATIENT]);
+    let doomed = proxy_on(&masters, &[PATIENT]);
+    let waits = wait_for_many(&masters[0], &proxy, &doomed);
+    // The leases are stretched, so that this does not race them.
+    doomed.freeze();
+    let script = "redis.call('SET', 'redlock-proxy:v1:lines', 1, 'PX', 600000) \
+        local worker = redis.call('ZRANGE', 'redlock-proxy:v1:line:lock:0', 0, 0)[1] \
+        redis.call('SET', 'redlock-proxy:v1:live:' .. worker, 1) \
+        for _, key in ipairs(redis.call('KEYS', '*:v1:ticket:*')) do redis.call('PERSIST', key) end \
+        return 'redlock-proxy:v1:live:' .. worker";
+    let sign_of_life = masters[0].call_args(&["EVAL", script, "0"]);
+    assert_eq!(*proxy.call("LOCKINFO 1").field("waiters"), "1");
+    assert_eq!(unlock(&proxy, "0", &waits[0].0), 1);
+    assert!(proxy.call("LOCK 0 60000").is_nil());
+
+    masters[0].call_args(&["PEXPIRE", sign_of_life.text(), "720"]);
+    proxy.call("LOCK 0 60000 WAIT 600000").grant();
+    assert_eq!(*proxy.call("LOCKINFO 1").field("waiters"), "0");
+
+    // It had only stood still, and takes its place again.
+    doomed.thaw();
+    wait_until("both to be counted", || {
+        let waiters = |name| proxy.call(format!("LOCKINFO {name}"));
+        (0..2).all(|name| *waiters(name).field("waiters") == "1")
+    });
+}
+
+#[test]
+fn a_long_ticket_that_is_passed_is_told() {
+    let (masters, proxy) = rig(1, &[PATIENT]);
+    let (master, other) = (&masters[0], proxy_on(&masters, &[PATIENT]));
+    let _waits = wait_for_many(master, &proxy, &other);
+    let line = "redlock-proxy:v1:line:lock:0";
+    let passed = master.call(format!("ZRANGE {line} 0 0"))[0]
+        .text()
+        .to_owned();
+    let mut listener = master.client();
+    listener.call(format!("SUBSCRIBE redlock-proxy:v1:wake:{passed}"));
+    // It now seems to have come later than anyone else can.
+    master.call(format!("ZADD {line} +inf {passed}"));
+    let _first = waiter(&proxy, "LOCK 0 60000 WAIT 600000", 1);
+    assert_eq!(listener.read()[2], "lock:0");
+}
+
+#[test]
+fn of_many_locks_only_one_with_a_ticket_ahead_is_looked_at_between_renewals() {
+    let (masters, proxy) = rig(1, &[PATIENT]);
+    let (master, other) = (&masters[0], proxy_on(&masters, &[PATIENT]));
+    proxy.call("LOCK second 60000").grant();
+    master.call("ZADD redlock-proxy:v1:line:lock:second 1 earlier");
+    master.call("SET redlock-proxy:v1:ticket:earlier:lock:second 1");
+    let _waits = wait_for_many(master, &proxy, &other);
+    let _second = waiter(&other, "LOCK second 60000 WAIT 600000", 41);
+    let mut monitor = master.client();
+    monitor.call("MONITOR");
+    // A look that follows straight on the note of lines comes with no renewal.
+    let mut previous = String::new();
+    let is_bare_look = |line: String| {
+        let follows = previous.contains("redlock-proxy:v1:lines");
+        previous = line;
+        follows && previous.ends_with(r#""EXISTS" "lock:second""#)
+    };
+    let lines = std::iter::repeat_with(|| monitor.read().text().to_owned());
+    assert!(lines.take(2000).any(is_bare_look));
+}
+
+#[test]
+fn long_tickets_are_renewed_and_become_short_when_few_are_left() {
+    let (masters, proxy) = rig(1, &[PATIENT]);
+    let (master, other) = (&masters[0], proxy_on(&masters, &[PATIENT]));
+    let mut waits = wait_for_many(master, &proxy, &other);
+    let ticket = master.call("KEYS redlock-proxy:v1:ticket:*:lock:0");
+    let ask = |command| master.call_args(&[command, ticket[0].text()]).int();
+    let first = ask("PEXPIRETIME");
+    wait_until("a renewal", || ask("PEXPIRETIME") > first);
+    assert!(ask("PTTL") <= 5000);
+    let sign_of_life = master.call("KEYS redlock-proxy:v1:live:*");
+    let is_short = |key: &&str| master.call_args(&["PTTL", key]).int() <= 720;
+    assert!(sign_of_life.texts().iter().all(is_short));
+
+    waits.truncate(1);
+    master.call("CONFIG RESETSTAT");
+    wait_until("a short ticket", || {
+        calls(master, "pexpire") > 0 && (1..=720).contains(&ask("PTTL"))
+    });
+    assert_eq!(unlock(&proxy, "0", &waits[0].0), 1);
+    waits[0].1.read().grant();
 }
 
 #[test]

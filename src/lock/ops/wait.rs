@@ -14,7 +14,7 @@ use crate::lock::tickets::TICKET_LEASE;
 use crate::lock::wire::{Key, Operation, Ticket};
 
 /// `tickets` wakes a waiter when its lock is free, so this only mends what that cannot see.
-const LONGEST_PAUSE: Duration = Duration::from_secs(20);
+const LONGEST_PAUSE: Duration = Duration::from_secs(300);
 const LONGEST_SPLIT_PAUSE: Duration = Duration::from_millis(240);
 const LONGEST_TROUBLE_PAUSE: Duration = Duration::from_millis(400);
 /// For a foreign holder, who sends no notice.
@@ -119,6 +119,10 @@ impl<'a> Waiter<'a> {
         });
         let timeout = self.group.context.rules.get().timeout_for(request.ttl);
         let outcome = as_head(&self.name, request, timeout, attempts).await;
+        // The attempt may have been sent after its ticket was made a long one, and shortened it.
+        self.name.ticket_due.set(None);
+        let is_foreign = matches!(outcome, Ok(Acquired::Refused(refusal)) if refusal.is_foreign);
+        self.name.has_foreign_holder.set(is_foreign);
         if outcome.is_err() {
             // A head that cannot win must not block those who can.
             self.withdraw_ticket();

@@ -82,6 +82,8 @@ pub struct Changes {
     pub free: Vec<usize>,
     /// Where the worker's ticket is gone.
     pub lapsed: Vec<usize>,
+    /// Where its long ticket is not the first in line.
+    pub behind: Vec<usize>,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -175,7 +177,7 @@ impl Answer {
                 ttl,
                 waiters_elsewhere: u64::try_from(*waiters).ok()?,
             })),
-            (b"changed", [Array(free), Array(lapsed)]) => {
+            (b"changed", [Array(free), Array(lapsed), Array(behind)]) => {
                 let place = |value: &Value| match value {
                     Integer(place) => usize::try_from(*place).ok(),
                     _ => None,
@@ -183,6 +185,7 @@ impl Answer {
                 Self::Changed(Rc::new(Changes {
                     free: free.iter().map(place).collect::<Option<_>>()?,
                     lapsed: lapsed.iter().map(place).collect::<Option<_>>()?,
+                    behind: behind.iter().map(place).collect::<Option<_>>()?,
                 }))
             }
             (b"page", [BulkString(cursor), Array(keys)]) => {

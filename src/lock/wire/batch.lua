@@ -31,7 +31,14 @@ local function first_in_line(key, worker, wake)
     local first = call('ZRANGE', line, '0', '0')[1]
     if not first then
       return nil
-    elseif call('EXISTS', 'redlock-proxy:v1:ticket:' .. first .. ':' .. key) == 1 then
+    end
+    local ticket = 'redlock-proxy:v1:ticket:' .. first .. ':' .. key
+    local waiters = call('GET', ticket)
+    -- A long ticket starts with 0, and counts only while its worker lives.
+    if waiters and find(waiters, '^0')
+      and call('EXISTS', 'redlock-proxy:v1:live:' .. first) == 0 then
+      call('DEL', ticket)
+    elseif waiters then
       if wake and first ~= worker then
         redis.pcall('PUBLISH', 'redlock-proxy:v1:wake:' .. first, key)
       end

@@ -3,7 +3,7 @@
 local STATE, ANY_LINE, worker, acquire, first_in_line, mark_of = ...
 local call, DONE = redis.call, nil
 local operations = {}
--- Longer than the head of a line ever goes without an attempt.
+-- Longer than any ticket's lease. It is renewed with each of them.
 local LINE_LIFE = '30000'
 
 local function line_of(key)
@@ -14,6 +14,10 @@ local function ticket_of(key, waiting_worker)
   return 'redlock-proxy:v1:ticket:' .. waiting_worker .. ':' .. key
 end
 
+local function sign_of_life(waiting_worker)
+  return 'redlock-proxy:v1:live:' .. waiting_worker
+end
+
 -- Out of memory, a script may go on writing once it has deleted.
 local function allow_writes_when_full()
   call('DEL', 'redlock-proxy:v1:nothing')
@@ -22,7 +26,10 @@ end
 local function waiters_elsewhere(key)
   local waiters = 0
   for _, waiting in ipairs(call('ZRANGE', line_of(key), '0', '-1')) do
-    waiters = waiters + (waiting ~= worker and tonumber(call('GET', ticket_of(key, waiting))) or 0)
+    local ticket = waiting ~= worker and call('GET', ticket_of(key, waiting))
+    if ticket and (not string.find(ticket, '^0') or call('EXISTS', sign_of_life(waiting)) == 1) then
+      waiters = waiters + (tonumber(ticket) or 0)
+    end
   end
   return waiters
 end
@@ -47,27 +54,51 @@ function operations.acquire_in_line(key, bucket, value, fence, ttl, arrival, wai
   if refusal == 'queued' and has_moved == 1 then
     -- If this ticket was first until now, nobody has told the one that is.
     first_in_line(key, worker, true)
+  elseif not is_queued and has_moved == 1 then
+    -- A long ticket that was first until now counts on a notice, which would come here instead.
+    local passed = call('ZRANGE', line, '0', '-1')[2]
+    if passed and string.find(call('GET', ticket_of(key, passed)) or '', '^0') then
+      redis.pcall('PUBLISH', 'redlock-proxy:v1:wake:' .. passed, key)
+    end
   end
   return refusal, fence
 end
 
--- Renews this worker's tickets. Lists, from 0, the locks that are free and the tickets that lapsed.
-function operations.keep_tickets(_, _, lease, keys)
-  local values, tickets, free, lapsed = call('MGET', unpack(keys)), ticket_of('', worker), {}, {}
-  for index, key in ipairs(keys) do
-    if call('PEXPIRE', tickets .. key, lease) == 0 then
-      lapsed[#lapsed + 1] = index - 1
-    elseif #keys <= 32 then
-      -- Proxies of the first release shorten a line's life to their own ticket's.
-      call('PEXPIRE', line_of(key), LINE_LIFE)
+-- Shows that this worker lives, and renews the tickets of the first `due` keys: as long ones, if
+-- there is a `long_lease`. Lists, from 0, the locks that are free, the tickets that had lapsed,
+-- and the renewed long tickets that are behind another.
+function operations.keep_tickets(_, _, lease, keys, due, long_lease)
+  local tickets, free, lapsed, behind = ticket_of('', worker), {}, {}, {}
+  allow_writes_when_full()
+  call('SET', sign_of_life(worker), '1', 'PX', lease)
+  note_that_lines_exist(lease)
+  for index = 1, due do
+    local key = keys[index]
+    local line, ticket = line_of(key), tickets .. key
+    -- Proxies of the first release shorten a line's life to their own ticket's.
+    local is_kept = call('PEXPIRE', line, LINE_LIFE) == 1
+    if is_kept and long_lease then
+      local waiters = tonumber(call('GET', ticket))
+      is_kept = waiters and call('SET', ticket, '0' .. waiters, 'PX', long_lease)
+      if call('ZRANGE', line, '0', '0')[1] ~= worker and first_in_line(key) ~= worker then
+        behind[#behind + 1] = index - 1
+      end
+    elseif is_kept then
+      is_kept = call('PEXPIRE', ticket, lease) == 1
     end
-    if not values[index] then
-      free[#free + 1] = index - 1
+    if not is_kept then
+      lapsed[#lapsed + 1] = index - 1
     end
   end
-  allow_writes_when_full()
-  note_that_lines_exist(lease)
-  return (free[1] or lapsed[1]) and { 'changed', 0, free, lapsed } or DONE
+  -- Counting the keys costs less than reading them.
+  if keys[1] and call('EXISTS', unpack(keys)) < #keys then
+    for index, value in ipairs(call('MGET', unpack(keys))) do
+      if not value then
+        free[#free + 1] = index - 1
+      end
+    end
+  end
+  return (free[1] or lapsed[1] or behind[1]) and { 'changed', 0, free, lapsed, behind } or DONE
 end
 
 function operations.leave_line(key)

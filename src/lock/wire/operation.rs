@@ -205,8 +205,11 @@ impl Operation {
         Self::named("rule_out", key, &args)
     }
 
-    pub fn keep_tickets(keys: &[Key], lease: Duration) -> Self {
-        let args = [Arg::Digits(millis(lease)), Arg::Keys(keys)];
+    /// Only the first `due` keys have their tickets renewed.
+    pub fn keep_tickets(keys: &[Key], due: usize, lease: Duration, long: Option<Duration>) -> Self {
+        let digits = |time| Arg::Digits(millis(time));
+        let mut args = vec![digits(lease), Arg::Keys(keys), Arg::Digits(due as u64)];
+        args.extend(long.map(digits));
         Self::named("keep_tickets", &Key::new(b"", b""), &args)
     }
 
