@@ -70,7 +70,7 @@ fn no_keepalive_lock_is_taken_on_while_renewals_are_behind_and_none_is_lost() {
         .iter()
         .for_each(|it| drop(it.grant()));
     relays.iter().for_each(|relay| relay.hold(Replies));
-    wait_for_master_clock(&masters[0], 6000);
+    wait_for_master_clock(&masters[0], 9200);
     let mut newcomer = send(&proxy, &["LOCK kept 15000 KEEPALIVE 0", "LOCK plain 15000"]);
     relays.iter().for_each(|relay| relay.release(Replies));
 
@@ -81,6 +81,40 @@ fn no_keepalive_lock_is_taken_on_while_renewals_are_behind_and_none_is_lost() {
     wait_for_metric(&proxy, "redlock_lock_overloaded_total", 1);
     eventually_granted(&proxy, "LOCK kept 15000 KEEPALIVE 0");
     assert_eq!(holder.call("PING"), "PONG");
+}
+
+#[test]
+fn keepalive_locks_are_still_taken_on_while_renewals_are_only_a_little_late() {
+    let masters = Redis::start_many(3);
+    let (relays, proxy) = relayed(&masters, &[PATIENT]);
+    let mut holder = proxy.client();
+    let grants = holder.pipeline(&locks(600, "30000 KEEPALIVE 0"));
+    assert!(grants.iter().all(|reply| reply.try_grant().is_some()));
+    relays.iter().for_each(|relay| relay.hold(Replies));
+    wait_for_master_clock(&masters[0], 11_500);
+    let mut newcomer = send(&proxy, &["LOCK kept 30000 KEEPALIVE 0"]);
+    relays.iter().for_each(|relay| relay.release(Replies));
+
+    newcomer.read().grant();
+    assert_eq!(holder.call("PING"), "PONG");
+}
+
+#[test]
+fn a_crowded_worker_takes_only_a_share_of_a_further_pipeline_until_it_has_room() {
+    let masters = Redis::start_many(3);
+    let (relays, proxy) = relayed(&masters, &[PATIENT]);
+    relays.iter().for_each(|relay| relay.hold(Replies));
+    let (locks, before) = (locks(5000, "60000"), requests(&proxy));
+    let mut first = send(&proxy, &locks[..4096]);
+    let mut second = send(&proxy, &locks[4096..4128]);
+    second.send_all(&locks[4128..]);
+    let mut bystander = send(&proxy, &["LOCK mine 60000"]);
+    assert_eq!(requests(&proxy) - before, 4129.0);
+    relays.iter().for_each(|relay| relay.release(Replies));
+
+    bystander.read().grant();
+    (0..4096).for_each(|_| drop(first.read().grant()));
+    (4096..5000).for_each(|_| drop(second.read().grant()));
 }
 
 #[test]

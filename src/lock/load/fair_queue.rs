@@ -21,6 +21,12 @@ pub enum Class {
 /// For renewals and then each class: how often it is passed over before it gets one turn, so that
 /// no flood shuts out everything below it.
 const PATIENCE: [u32; 4] = [0, 3, 4, 16];
+/// While renewals are late, the others wait this many times as long.
+const LATE_RENEWALS_FACTOR: u32 = 4;
+/// Where clients have this many waiting on average, one that has none goes to the front.
+const DEEP: usize = 8;
+/// No more do so for each that goes in its turn, so that they cannot shut the rest out.
+const MOST_PASSING: u32 = 4;
 
 #[derive(Debug, Clone, Copy)]
 pub enum Claim {
@@ -33,11 +39,13 @@ pub enum Claim {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Rank {
     Deadline(Instant),
+    Front,
     Round(u64),
 }
 
 pub struct FairQueue<T> {
     lanes: [Lane<T>; 4],
+    pub are_renewals_late: bool,
     pushed: u64,
     /// For each client and class: the round of its last, and how many are waiting.
     rounds: HashMap<(usize, Class), (u64, usize)>,
@@ -49,6 +57,8 @@ struct Lane<T> {
     waiting: BTreeMap<(Rank, u64), (Claim, T)>,
     round: u64,
     passed_over: u32,
+    /// How many have gone to the front since one went in its turn.
+    passing: u32,
 }
 
 impl<T> Default for FairQueue<T> {
@@ -58,7 +68,9 @@ impl<T> Default for FairQueue<T> {
                 waiting: BTreeMap::new(),
                 round: 0,
                 passed_over: 0,
+                passing: 0,
             }),
+            are_renewals_late: false,
             pushed: 0,
             rounds: HashMap::new(),
             classes: HashMap::new(),
@@ -69,6 +81,10 @@ impl<T> Default for FairQueue<T> {
 impl<T> FairQueue<T> {
     pub fn is_empty(&self) -> bool {
         self.len() == 0
+    }
+
+    pub fn has_renewals(&self) -> bool {
+        !self.lanes[0].waiting.is_empty()
     }
 
     /// Tells whether there was room.
@@ -84,10 +100,19 @@ impl<T> FairQueue<T> {
                 let (last_class, count) = self.classes.entry((*id, *name)).or_insert((*class, 0));
                 *class = (*class).min(*last_class);
                 (*last_class, *count) = (*class, *count + 1);
+                let lane = &mut self.lanes[*class as usize];
+                let is_deep = lane.waiting.len() >= DEEP * self.rounds.len().max(1);
                 let (round, count) = self.rounds.entry((*id, *class)).or_default();
-                *round = self.lanes[*class as usize].round.max(*round) + 1;
+                *round = lane.round.max(*round) + 1;
                 *count += 1;
-                (*class as usize, Rank::Round(*round))
+                let passes = is_deep && *count == 1 && lane.passing < MOST_PASSING;
+                lane.passing += u32::from(passes);
+                let rank = if passes {
+                    Rank::Front
+                } else {
+                    Rank::Round(*round)
+                };
+                (*class as usize, rank)
             }
         };
         self.pushed += 1;
@@ -99,7 +124,11 @@ impl<T> FairQueue<T> {
 
     pub fn pop(&mut self) -> Option<T> {
         let occupied = (0..self.lanes.len()).filter(|lane| !self.lanes[*lane].waiting.is_empty());
-        let is_due = |lane: &usize| self.lanes[*lane].passed_over >= PATIENCE[*lane];
+        let factor = match self.are_renewals_late && self.has_renewals() {
+            true => LATE_RENEWALS_FACTOR,
+            false => 1,
+        };
+        let is_due = |lane: &usize| self.lanes[*lane].passed_over >= PATIENCE[*lane] * factor;
         let chosen = occupied.clone().rfind(is_due).or(occupied.min())?;
         for lower in &mut self.lanes[chosen + 1..] {
             lower.passed_over += u32::from(!lower.waiting.is_empty());
@@ -107,8 +136,10 @@ impl<T> FairQueue<T> {
         let lane = &mut self.lanes[chosen];
         let ((rank, _), (claim, item)) = lane.waiting.pop_first()?;
         lane.passed_over = 0;
-        if let (Rank::Round(round), Claim::Client { id, class, name }) = (rank, claim) {
-            lane.round = round;
+        if let Rank::Round(round) = rank {
+            (lane.round, lane.passing) = (round, 0);
+        }
+        if let Claim::Client { id, class, name } = claim {
             count_down(&mut self.rounds, (id, class));
             count_down(&mut self.classes, (id, name));
         }
@@ -171,6 +202,28 @@ mod tests {
         let flood = (0..5).map(|name| (by(1, Acquire, name), 'x'));
         let others = [(by(2, Acquire, 8), 'a'), (by(2, Acquire, 9), 'b')];
         assert_eq!(order(flood.chain(others)), "xaxbxxx");
+    }
+
+    #[test]
+    fn a_few_clients_with_nothing_waiting_pass_a_flood() {
+        let flood = (0..60).map(|name| (by(0, Acquire, name), 'x'));
+        let others = (1..).zip("abcde".chars());
+        let others = others.map(|(id, label)| (by(id, Acquire, 0), label));
+        assert!(order(flood.chain(others)).starts_with("abcdxexx"));
+    }
+
+    #[test]
+    fn late_renewals_leave_others_fewer_turns() {
+        let turns = |are_renewals_late| {
+            let (mut queue, deadline) = (FairQueue::default(), Instant::now());
+            queue.are_renewals_late = are_renewals_late;
+            for name in 0..85 {
+                queue.push(Claim::Renewal { deadline }, 0);
+                queue.push(by(1, Acquire, name), 1);
+            }
+            (0..85).filter_map(|_| queue.pop()).sum::<u32>()
+        };
+        assert_eq!([false, true].map(turns), [17, 5]);
     }
 
     #[test]

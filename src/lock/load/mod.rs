@@ -26,6 +26,16 @@ struct State {
     queue: FairQueue<oneshot::Sender<Result<Permit, NoQuorum>>>,
 }
 
+impl State {
+    fn has_room(&self) -> bool {
+        let size = match self.queue.has_renewals() {
+            true => self.window.size(),
+            false => self.window.for_clients(),
+        };
+        self.in_use < narrowed(size)
+    }
+}
+
 /// The right to have one operation with the masters. Dropping it passes it on.
 pub struct Permit(Rc<Throttle>);
 
@@ -34,7 +44,7 @@ pub type Queued = oneshot::Receiver<Result<Permit, NoQuorum>>;
 impl Throttle {
     pub fn try_permit(self: &Rc<Self>) -> Option<Permit> {
         let state = &mut *self.0.borrow_mut();
-        (state.in_use < narrowed(state.window.size()) && state.queue.is_empty()).then(|| {
+        (state.has_room() && state.queue.is_empty()).then(|| {
             state.in_use += 1;
             Permit(Rc::clone(self))
         })
@@ -58,6 +68,11 @@ impl Throttle {
         self.0.borrow_mut().window.observe(took, timeout);
     }
 
+    /// While they are, other work gets fewer turns among them.
+    pub fn set_renewals_late(&self, are_late: bool) {
+        self.0.borrow_mut().queue.are_renewals_late = are_late;
+    }
+
     /// With no quorum, waiting for a turn would only add up the timeouts.
     pub fn fail_all(&self, cause: &NoQuorum) {
         let mut queue = std::mem::take(&mut self.0.borrow_mut().queue);
@@ -71,7 +86,7 @@ impl Drop for Permit {
     fn drop(&mut self) {
         let state = &mut *self.0.0.borrow_mut();
         state.in_use -= 1;
-        while state.in_use < narrowed(state.window.size())
+        while state.has_room()
             && let Some(waiting) = state.queue.pop()
         {
             if !waiting.is_closed() {

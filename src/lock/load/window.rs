@@ -12,9 +12,17 @@ const LEAST: usize = 16;
 /// Masters that many workers share get slow. Each worker then sends less, well before a timeout.
 const SLOW_PART_OF_TIMEOUT: u32 = 4;
 
+/// Each client's command waits for all that is with the masters. So clients get less of the window
+/// while operations are delayed by this, or by a part of a long round trip.
+const CLIENTS_DELAY: Duration = Duration::from_millis(3);
+const CLIENTS_DELAY_PART: u32 = 4;
+/// With less of it than this, batches get so small that the masters do less.
+const CLIENTS_LEAST_EIGHTHS: usize = 3;
+
 #[derive(Debug)]
 pub struct Window {
     size: usize,
+    for_clients: usize,
     /// How long an operation takes when this worker's others are not in its way.
     round_trip: Duration,
     /// How many in a row were slow although the window was at its least.
@@ -25,6 +33,7 @@ impl Default for Window {
     fn default() -> Self {
         Self {
             size: NEAR,
+            for_clients: NEAR,
             round_trip: Duration::from_secs(3600),
             slow_at_least: 0,
         }
@@ -34,6 +43,11 @@ impl Default for Window {
 impl Window {
     pub fn size(&self) -> usize {
         self.size
+    }
+
+    /// The size while no renewal is waiting.
+    pub fn for_clients(&self) -> usize {
+        self.for_clients
     }
 
     pub fn observe(&mut self, took: Duration, timeout: Duration) {
@@ -54,6 +68,13 @@ impl Window {
             self.size + 1
         };
         self.size = size.clamp(LEAST, most.min(MOST));
+        let delay = CLIENTS_DELAY.max(self.round_trip / CLIENTS_DELAY_PART);
+        let for_clients = match took > self.round_trip + delay {
+            true => self.for_clients - 1,
+            false => self.for_clients + 1,
+        };
+        let least = most.min(MOST) * CLIENTS_LEAST_EIGHTHS / 8;
+        self.for_clients = for_clients.max(least).min(self.size);
     }
 }
 
@@ -76,6 +97,16 @@ mod tests {
         assert_eq!(settle(window, |_| 2), NEAR);
         assert!((60..70).contains(&settle(window, |size| size)));
         assert_eq!(settle(window, |_| 2), NEAR);
+    }
+
+    #[test]
+    fn clients_get_less_of_it_only_while_the_masters_are_busy() {
+        let window = &mut Window::default();
+        assert_eq!((settle(window, |_| 1), window.for_clients()), (NEAR, NEAR));
+        assert_eq!((settle(window, |_| 9), window.for_clients()), (NEAR, 96));
+        assert_eq!((settle(window, |_| 2), window.for_clients()), (NEAR, NEAR));
+        assert_eq!((settle(window, |_| 80), window.for_clients()), (MOST, MOST));
+        assert_eq!((settle(window, |_| 95), window.for_clients()), (MOST, MOST));
     }
 
     #[test]

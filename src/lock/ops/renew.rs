@@ -20,8 +20,12 @@ const RENEW_AFTER_PART: u32 = 3;
 const WARNING_PART: u32 = 10;
 /// The first renewal is early by up to this part, so that locks taken together drift apart.
 const SPREAD_PART: u32 = 12;
-/// A renewal that has to queue for this part of its lease shows that there are too many.
-const BEHIND_PART: u32 = 20;
+/// A renewal that has to queue for this part of its lease is late. That slows new locks down, so
+/// that few more are granted by the time that their own renewals show in the queue.
+const LATE_PART: u32 = 20;
+/// One that has to queue for this part shows that there are too many. It could have waited for
+/// twice as long.
+const BEHIND_PART: u32 = 4;
 const BEHIND_FOR: Duration = Duration::from_secs(1);
 const FIRST_RETRY_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_RETRY_PAUSE: Duration = Duration::from_secs(2);
@@ -116,6 +120,8 @@ impl Renewal {
             let (queued, mut ending) = (host.now(), None);
             let renew = async || {
                 let now = host.now();
+                let is_late = now - queued > self.ttl / LATE_PART;
+                self.group.throttle.set_renewals_late(is_late);
                 if now - queued > self.ttl / BEHIND_PART {
                     context.renewals_behind_until.set(Some(now + BEHIND_FOR));
                 }

@@ -12,6 +12,7 @@ use tokio::time::{Sleep, sleep};
 
 use super::lookahead::Lookahead;
 use super::replies::Replies;
+use super::running_locks::is_worker_busy;
 use super::session::{Later, Passing, Session, Step};
 use super::turn::Turn;
 use super::work::Work;
@@ -268,7 +269,9 @@ impl Connection {
                 }
                 continue;
             }
-            if self.work.running_data() >= window || !self.has_room() || self.turn.is_over() {
+            // A large request goes on in the turn that read it, while it is in the CPU's cache.
+            let is_turn_over = self.turn.is_over() && taken > 0;
+            if self.work.running_data() >= window || !self.has_room() || is_turn_over {
                 break true;
             }
             let request = match self
@@ -297,6 +300,7 @@ impl Connection {
     #[inline]
     fn has_room(&self) -> bool {
         self.replies.has_room()
+            && self.work.has_room()
             && (self.session.is_authenticated()
                 || self.replies.buffered_bytes() < BEFORE_AUTH_BYTES)
     }
@@ -310,7 +314,7 @@ impl Connection {
             Step::Data(job) => self.work.add_data(cx, request_bytes, job),
             Step::Lock(command) => {
                 let is_unaware = self.is_unaware || self.taken_bytes() <= self.unaware_through;
-                self.turn.spend_on_lock();
+                self.turn.spend_on_lock(is_worker_busy());
                 self.work.add_lock(cx, request_bytes, command, is_unaware);
             }
             Step::Reply(reply) => self.reply(reply),

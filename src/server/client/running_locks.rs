@@ -1,5 +1,6 @@
 //! A connection's lock commands that have started and not ended.
 
+use std::cell::Cell;
 use std::pin::{Pin, pin};
 use std::task::{Context, Poll};
 
@@ -8,11 +9,33 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::task::unconstrained;
 
+/// With this many running, a worker has enough to keep its masters busy.
+const PLENTY_IN_WORKER: usize = 1024;
+/// Once it has this many, more would only wait for the masters, and starting them would keep
+/// it from those that can go.
+const MANY_IN_WORKER: usize = 4096;
+/// Even then, each connection may have this many.
+const SHARE: usize = 32;
+
+thread_local! {
+    static IN_WORKER: Cell<usize> = const { Cell::new(0) };
+}
+
+pub fn is_worker_busy() -> bool {
+    IN_WORKER.get() >= PLENTY_IN_WORKER
+}
+
 /// Commands are polled in the order in which they were added or woken. The lock service counts on
 /// that when it holds back an UNLOCK and the LOCK after it, and wakes them in turn.
 pub struct RunningLocks<T>(FuturesUnordered<Numbered<T>>);
 
 struct Numbered<T>(u64, LocalBoxFuture<'static, T>);
+
+impl<T> Drop for Numbered<T> {
+    fn drop(&mut self) {
+        IN_WORKER.set(IN_WORKER.get() - 1);
+    }
+}
 
 impl<T> Future for Numbered<T> {
     type Output = (u64, T);
@@ -28,11 +51,18 @@ impl<T> RunningLocks<T> {
     }
 
     pub fn add(&mut self, number: u64, command: impl Future<Output = T> + 'static) {
+        IN_WORKER.set(IN_WORKER.get() + 1);
         self.0.push(Numbered(number, Box::pin(command)));
     }
 
     pub fn count(&self) -> usize {
         self.0.len()
+    }
+
+    /// Without room, the connection has commands of its own whose ends will wake it.
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.count() < SHARE || IN_WORKER.get() < MANY_IN_WORKER
     }
 
     /// Polls commands until one ends.
@@ -64,6 +94,23 @@ mod tests {
     use futures::channel::oneshot;
 
     use super::*;
+
+    #[test]
+    fn a_crowded_worker_leaves_each_connection_only_its_share() {
+        let fill = || {
+            let mut running = RunningLocks::<()>::new();
+            while running.has_room() {
+                running.add(running.count() as u64, std::future::pending());
+            }
+            running
+        };
+        let (mut first, second) = (fill(), fill());
+        assert_eq!([first.count(), second.count()], [MANY_IN_WORKER, SHARE]);
+        first.cancel(|number| number >= 100);
+        assert!(second.has_room());
+        drop((first, second));
+        assert_eq!(fill().count(), MANY_IN_WORKER);
+    }
 
     #[test]
     fn commands_are_polled_in_the_order_of_their_wakes() {

@@ -4,6 +4,8 @@
 const ALLOWANCE: usize = 256;
 /// A lock command sets work going for every master.
 const LOCK_COST: usize = 8;
+/// While the worker has plenty of them running, starting more is no gain and delays the answers.
+const BUSY_LOCK_COST: usize = 64;
 /// Reading or queueing this much costs as much as a request.
 const BYTES_PER_REQUEST: usize = 1024;
 
@@ -35,7 +37,7 @@ impl Turn {
     }
 
     #[inline]
-    pub fn spend_on_lock(&mut self) {
-        self.spent += LOCK_COST - 1;
+    pub fn spend_on_lock(&mut self, is_busy: bool) {
+        self.spent += if is_busy { BUSY_LOCK_COST } else { LOCK_COST } - 1;
     }
 }

@@ -138,6 +138,11 @@ impl Work {
         self.running_locks.count() * RUNNING_LOCK_BYTES + self.scheduler.queued() * QUEUED_BYTES
     }
 
+    #[inline]
+    pub fn has_room(&self) -> bool {
+        self.running_locks.has_room()
+    }
+
     pub fn running_data(&self) -> usize {
         self.scheduler.running_data()
     }
