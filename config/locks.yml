@@ -23,5 +23,8 @@ main:
     retry_count: 3                # after a split vote; not when the lock is plainly held
     retry_delay: 5                # the longest random pause before a retry, in ms
     restart_guard: auto           # auto | strict | off
+    rejoin: true                  # a restarted master copies the live leases, and need not wait
+    durable: false                # trust masters that run with appendfsync always
+    layout: 2                     # 1 keeps the way back to the first release open
     allow_eviction: false
     max_waiters: 10000            # LOCK ... WAIT requests that may queue at once

@@ -11,6 +11,7 @@ use super::{Context, credentials, keys, times};
 /// The proxy keeps its own keys on the masters under this.
 const RESERVED_PREFIX: &str = "redlock-proxy:";
 const MAX_PREFIX_BYTES: usize = 256;
+const NEWEST_LAYOUT: u32 = 2;
 
 impl Locks {
     fn with_defaults(groups: Vec<Group>, restart_guard: Option<RestartGuard>) -> Self {
@@ -18,7 +19,7 @@ impl Locks {
             0 | 1 => RestartGuard::Off,
             _ => RestartGuard::Auto,
         });
-        // With the guard on, a restarted master sits out for max_ttl, so that must be short.
+        // With the guard on, restarted masters that cannot rejoin sit out for max_ttl.
         let max_ttl = match restart_guard {
             RestartGuard::Off => Duration::from_hours(24),
             RestartGuard::Auto | RestartGuard::Strict => Duration::from_mins(1),
@@ -33,6 +34,9 @@ impl Locks {
             retry_count: 3,
             retry_delay: Duration::from_millis(5),
             restart_guard,
+            rejoin: true,
+            durable: false,
+            layout: NEWEST_LAYOUT,
             allow_eviction: false,
             max_waiters: 10_000,
             fence_namespace: None,
@@ -61,9 +65,30 @@ pub fn read(block: Option<&Field>, context: &mut Context) -> Result<Locks> {
         restart_guard(field, several_masters, context)
     })?;
     let default = Locks::with_defaults(groups, guard);
+    let prefix = section.read("prefix", prefix)?.unwrap_or(default.prefix);
+    let mut needs_guard = |field: &Field| {
+        let is_on = field.boolean()?;
+        if is_on && default.restart_guard == RestartGuard::Off {
+            context.warn(
+                field,
+                "has no effect with the restart guard off; set `restart_guard: auto`",
+            );
+        }
+        Ok(is_on)
+    };
+    // With no prefix, Redlock libraries may share the keys, and they count votes however late.
+    let rejoin = section
+        .read("rejoin", &mut needs_guard)?
+        .unwrap_or(!prefix.is_empty());
+    let durable = section
+        .read("durable", needs_guard)?
+        .unwrap_or(default.durable);
     let mut time = |time: times::Time| time.read(&section, context);
     Ok(Locks {
-        prefix: section.read("prefix", prefix)?.unwrap_or(default.prefix),
+        prefix,
+        rejoin,
+        durable,
+        layout: section.number("layout", 1..=NEWEST_LAYOUT, default.layout)?,
         max_ttl: time(times::MAX_TTL)?.unwrap_or(default.max_ttl),
         timeout: time(times::MASTER_TIMEOUT)?.unwrap_or(default.timeout),
         clock_drift_factor: section

@@ -102,6 +102,10 @@ pub struct Locks {
     pub retry_count: u32,
     pub retry_delay: Duration,
     pub restart_guard: RestartGuard,
+    pub rejoin: bool,
+    pub durable: bool,
+    /// The newest stored layout that may be used.
+    pub layout: u32,
     pub allow_eviction: bool,
     /// For this pool, over all threads.
     pub max_waiters: usize,

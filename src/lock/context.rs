@@ -31,7 +31,7 @@ pub struct Context {
     pub dialect: Dialect,
     pub rules: Cell<Rules>,
     pub metrics: Arc<PoolMetrics>,
-    pub leases: Leases,
+    pub leases: Rc<Leases>,
     /// When the placement record lapses. A process that was paused finds out here, before its
     /// monitor has run.
     pub open_until: Cell<Option<Instant>>,
@@ -44,8 +44,8 @@ pub struct Context {
     /// The monitor has reconsidered the masters' standings.
     pub reviewed: Notify,
     /// A reload has moved the locks elsewhere: only releases go on.
-    pub retired: Signal,
-    pub draining: Signal,
+    pub retired: Rc<Signal>,
+    pub draining: Rc<Signal>,
 }
 
 impl Context {

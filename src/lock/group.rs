@@ -1,5 +1,6 @@
 //! The masters that vote on a lock, and what this worker is doing with them.
 
+use std::cell::OnceCell;
 use std::fmt::Write;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -35,17 +36,34 @@ pub struct Group {
     pub context: Rc<Context>,
     pub names: Rc<Names>,
     pub throttle: Rc<Throttle>,
+    /// The same group with one master more or less, after a reload.
+    pub successor: OnceCell<Rc<Group>>,
 }
 
 impl Group {
-    pub fn new(name: String, masters: Vec<Rc<Master>>, context: Rc<Context>) -> Rc<Self> {
+    pub fn new(
+        name: String,
+        masters: Vec<Rc<Master>>,
+        context: Rc<Context>,
+        names: Rc<Names>,
+    ) -> Rc<Self> {
         Rc::new(Self {
             name,
             masters,
             context,
-            names: Rc::default(),
+            names,
             throttle: Rc::default(),
+            successor: OnceCell::new(),
         })
+    }
+
+    /// For what lasts longer than a command's votes, and so may see the list change.
+    pub fn latest(self: &Rc<Self>) -> &Rc<Self> {
+        let mut group = self;
+        while let Some(successor) = group.successor.get() {
+            group = successor;
+        }
+        group
     }
 
     /// Does some work with the masters once it is this claim's turn.

@@ -3,6 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::Notify;
 
@@ -15,74 +16,93 @@ use super::monitor::VoteMonitor;
 use super::names::Names;
 use super::quorum::by_master;
 use super::rules::Rules;
-use super::signal::Signal;
 use super::tickets::keep_tickets;
 use super::wire::Key;
 use crate::backend::{Backend, Dialect};
 use crate::config;
 use crate::metrics::PoolMetrics;
 
+const WIND_DOWN_POLL: Duration = Duration::from_millis(10);
+const LONGEST_LULL: Duration = Duration::from_secs(1);
+
 pub struct MasterSet {
     pub plan: RefCell<Plan>,
     pub groups: Vec<Rc<Group>>,
     pub context: Rc<Context>,
-    _tasks: Vec<Task>,
+    tasks: RefCell<Vec<Task>>,
+    /// These pass to a successor at once.
+    tasks_for_waiters: RefCell<Vec<Task>>,
 }
 
 impl MasterSet {
+    /// With a `predecessor`, this takes over its leases, waiters and renewals.
     pub fn start(
         host: &Rc<dyn Host>,
         pool: Arc<PoolState>,
         plan: Plan,
         rules: Rules,
         metrics: Arc<PoolMetrics>,
+        predecessor: Option<&Self>,
     ) -> Rc<Self> {
+        let old = predecessor.map(|it| &*it.context);
+        let leases = old.map_or_else(
+            || Rc::new(Leases::open(&pool.leases, &plan.identity)),
+            |old| Rc::clone(&old.leases),
+        );
+        leases.rename(&plan.identity);
         let context = Rc::new(Context {
             host: Rc::clone(host),
-            worker_id: host.unique_id(),
+            worker_id: old.map_or_else(|| host.unique_id(), |old| old.worker_id.clone()),
             dialect: Dialect {
                 db: plan.db,
                 ..Dialect::default()
             },
             rules: Cell::new(rules),
             metrics,
-            leases: Leases::open(&pool.leases, &plan.identity),
+            leases,
             pool,
             open_until: Cell::new(None),
-            masters_time: Cell::new(None),
+            masters_time: Cell::new(old.and_then(|old| old.masters_time.get())),
             renewals_behind_until: Cell::new(None),
             news: Notify::new(),
             reviewed: Notify::new(),
-            retired: Signal::default(),
-            draining: Signal::default(),
+            retired: old.map(|old| Rc::clone(&old.retired)).unwrap_or_default(),
+            draining: old.map(|old| Rc::clone(&old.draining)).unwrap_or_default(),
         });
-        let mut tasks = Vec::new();
+        let (mut tasks, mut tasks_for_waiters) = (Vec::new(), Vec::new());
         let mut groups = Vec::new();
-        for settings in &plan.groups {
+        for (index, settings) in plan.groups.iter().enumerate() {
             let master =
                 |(id, server)| Master::new(id, backend(server, &context), Rc::clone(&context));
             let masters = by_master(&settings.masters).map(master).collect();
-            let group = Group::new(settings.name.clone(), masters, Rc::clone(&context));
+            let old = predecessor.map(|it| &it.groups[index]);
+            let names = old.map(|old| Rc::clone(&old.names)).unwrap_or_default();
+            let group = Group::new(settings.name.clone(), masters, Rc::clone(&context), names);
+            old.inspect(|old| _ = old.successor.set(Rc::clone(&group)));
             for master in &group.masters {
                 tasks.push(host.start(drive(Rc::clone(master))));
-                tasks.push(host.start(wake_waiters(Rc::clone(&group.names), Rc::clone(master))));
+                tasks_for_waiters
+                    .push(host.start(wake_waiters(Rc::clone(&group.names), Rc::clone(master))));
             }
-            tasks.push(host.start(keep_tickets(Rc::clone(&group))));
+            tasks_for_waiters.push(host.start(keep_tickets(Rc::clone(&group))));
             groups.push(group);
         }
         tasks.push(host.start(VoteMonitor::new(&plan, &groups, Rc::clone(&context)).run()));
+        predecessor.inspect(|old| drop(old.tasks_for_waiters.take()));
         Rc::new(Self {
             plan: RefCell::new(plan),
             groups,
             context,
-            _tasks: tasks,
+            tasks: RefCell::new(tasks),
+            tasks_for_waiters: RefCell::new(tasks_for_waiters),
         })
     }
 
     /// Takes new settings that leave every lock where it is.
     pub fn adjust(&self, plan: Plan, rules: Rules) {
-        if self.context.rules.replace(rules).guard_wait() < rules.guard_wait() {
-            // No longer lease may be given before the masters have the record of it.
+        let old = self.context.rules.replace(rules);
+        if old.guard_wait() < rules.guard_wait() || old.timeout < rules.timeout {
+            // Neither may be used before the masters have the record of it.
             self.context.open_until.set(Some(self.context.host.now()));
         }
         let old = self.plan.borrow();
@@ -108,6 +128,29 @@ impl MasterSet {
         self.context.retired.raise();
         self.context.leases.close();
         self.context.news.notify_one();
+    }
+
+    /// For when a successor has taken over: lets the commands that had begun here finish. Waiters
+    /// and renewals keep this alive, so it must be stopped.
+    pub async fn wind_down(&self) {
+        let (host, timeout) = (&self.context.host, self.context.rules.get().timeout);
+        let is_idle = || self.is_settled() && self.groups.iter().all(|it| it.throttle.is_idle());
+        // A command may be between two attempts, or behind another on the same name.
+        let mut quiet_since = host.now();
+        while host.now() < quiet_since + LONGEST_LULL.min(timeout * 2) {
+            host.sleep(WIND_DOWN_POLL).await;
+            if !is_idle() {
+                quiet_since = host.now();
+            }
+        }
+        self.tasks.take();
+        // A master that was removed stays in the metrics for as long as anything has its figures.
+        let plan = self.plan.borrow();
+        for (group, settings) in self.groups.iter().zip(&plan.groups) {
+            for (master, server) in group.masters.iter().zip(&settings.masters) {
+                master.replace_backend(Backend::unpooled(&server.name, &server.endpoint));
+            }
+        }
     }
 
     pub fn locate(&self, name: &[u8]) -> (Key, &Rc<Group>) {

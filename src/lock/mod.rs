@@ -9,7 +9,7 @@
 //! | One pool | `service` |
 //! | RESP in and out | `commands/` |
 //! | What each command does | `ops/` |
-//! | One placement | `master_set`, `monitor`, `tickets` |
+//! | One placement | `master_set`, `monitor`, `repair/`, `tickets` |
 //! | One group of masters | `group`, `load/`, `names` |
 //! | One master | `master/` |
 //! | What those share | `context`, `host`, `signal` |
@@ -30,6 +30,7 @@ mod monitor;
 mod names;
 mod ops;
 mod quorum;
+mod repair;
 mod rules;
 mod service;
 mod signal;

@@ -4,15 +4,20 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use tokio::sync::Notify;
+
 use super::context::Context;
 use super::fence::{MastersTime, highest_sane_mark};
 use super::group::Group;
+use super::host::Task;
 use super::master::Master;
 use super::membership::{
-    Gate, Guard, Hindrance, Plan, Record, Standing, may_admit, record_life, waiting_markers,
+    Gate, Guard, Hindrance, List, Lists, Plan, Record, Standing, list_life, may_admit, record_life,
+    waiting_markers,
 };
-use super::wire::{Contact, Mode, Probe, Report};
-use crate::config::RestartGuard;
+use super::repair::{due_repairs, repair};
+use super::wire::{Contact, ListClaim, Mode, Probe, RecordClaim, Report};
+use crate::config::{self, RestartGuard};
 use crate::metrics::Held;
 
 /// Reports wake the monitor. These are for what changes without one.
@@ -23,8 +28,6 @@ pub struct VoteMonitor {
     context: Rc<Context>,
     groups: Vec<Watched>,
     record: Record,
-    prefix: String,
-    placement: String,
     /// Single-master mode has no say in whether the proxy is ready.
     affects_readiness: bool,
 }
@@ -32,28 +35,36 @@ pub struct VoteMonitor {
 struct Watched {
     group: Rc<Group>,
     names: Vec<Rc<str>>,
+    /// What every probe says of the placement.
+    probe: Probe,
     guard: Guard,
+    lists: Lists,
     lacks_quorum: Option<Held>,
+    needs_repair: Rc<Notify>,
+    /// Started when it is first needed.
+    repairer: Option<Task>,
 }
 
 impl VoteMonitor {
     pub fn new(plan: &Plan, groups: &[Rc<Group>], context: Rc<Context>) -> Self {
-        let watch = |group: &Rc<Group>| Watched {
+        let watch = |(group, settings): (&Rc<Group>, &config::Group)| Watched {
             group: Rc::clone(group),
             names: group
                 .masters
                 .iter()
                 .map(|master| Rc::clone(&master.backend().name))
                 .collect(),
+            probe: plan.probe(settings),
             guard: Guard::default(),
+            lists: Lists::new(List::of(settings)),
             lacks_quorum: None,
+            needs_repair: Rc::default(),
+            repairer: None,
         };
         let mut monitor = Self {
             context,
-            groups: groups.iter().map(watch).collect(),
+            groups: groups.iter().zip(&plan.groups).map(watch).collect(),
             record: Record::default(),
-            prefix: plan.prefix.clone(),
-            placement: plan.placement.clone(),
             affects_readiness: plan.has_masters(),
         };
         monitor.review(monitor.context.host.now());
@@ -84,7 +95,9 @@ impl VoteMonitor {
         };
         let contacts: Vec<Vec<Contact>> = self.groups.iter().map(contacts_of).collect();
         self.follow_clocks(&contacts, now);
+        let old_claim = self.record.claim();
         let gate = (rules.is_guarded() && !is_retired).then(|| self.record.observe(&contacts, now));
+        self.announce_layout(old_claim);
         let hindrance = if is_retired {
             None
         } else {
@@ -96,13 +109,28 @@ impl VoteMonitor {
             (Some(Hindrance::OtherWorkers), _) => Some(Standing::Starting),
             (None, _) => None,
         };
-        self.context.open_until.set(match gate {
-            Some(Gate::Open { until }) => Some(until),
-            _ => None,
-        });
+        let mut open_until = gate.as_ref().and_then(Gate::open_until);
+        let record_claim = gate
+            .as_ref()
+            .map_or(RecordClaim::None, |_| self.record.claim());
 
         for (watched, contacts) in self.groups.iter_mut().zip(&contacts) {
             watched.guard.observe(rules.guard, contacts);
+            let list_gate = gate
+                .as_ref()
+                .and_then(|_| watched.lists.observe(contacts, now));
+            let bar = match list_gate {
+                Some(Gate::Open { until }) => {
+                    open_until = open_until.map(|other| other.min(until));
+                    bar.clone()
+                }
+                Some(Gate::Shut(standing))
+                    if bar.as_ref().is_none_or(Standing::is_worth_asking) =>
+                {
+                    Some(standing)
+                }
+                _ => bar.clone(),
+            };
             let probe = Probe {
                 mode: if rules.is_guarded() {
                     Mode::Keep
@@ -113,27 +141,27 @@ impl VoteMonitor {
                 founders: watched.guard.founders.clone(),
                 round: watched.guard.round,
                 waiting: waiting_markers(contacts),
-                may_admit: String::new(),
                 own_wait: rules.guard_wait(),
                 longest_wait: self.record.longest_wait(&rules, now),
                 record_life: record_life(&rules),
-                prefix: self.prefix.clone(),
-                placement: self.placement.clone(),
-                claims: gate.is_some() && self.record.claims,
+                record_claim,
+                timeout: rules.timeout,
+                list_life: list_life(&rules),
+                list_claim: match record_claim {
+                    RecordClaim::None => ListClaim::None,
+                    _ => watched.lists.claim,
+                },
+                neighbour: watched.lists.neighbour.clone(),
+                ..watched.probe.clone()
             };
             for (master, contact) in watched.group.masters.iter().zip(contacts) {
-                let has_records = |report: &Report| {
-                    report.has_own_record() && report.probe.own_wait >= probe.own_wait
-                };
-                let is_claimed = gate.is_none() || contact.report().is_some_and(has_records);
+                let lack = || lack_of_records(contact.report()?, &probe).filter(|_| gate.is_some());
                 let standing =
                     match watched
                         .guard
                         .standing(&rules, master.id, &watched.names, contacts)
                     {
-                        Standing::Votes(_) if bar.is_some() || !is_claimed => {
-                            bar.clone().unwrap_or(Standing::Starting)
-                        }
+                        votes @ Standing::Votes(_) => bar.clone().or_else(lack).unwrap_or(votes),
                         standing => standing,
                     };
                 if !is_retired {
@@ -153,12 +181,29 @@ impl VoteMonitor {
                 && !watched.group.has_quorum_of(Standing::votes);
             let gauge = &self.context.metrics.locks.groups_without_quorum;
             watched.lacks_quorum = lacks_quorum.then(|| gauge.hold());
+            if gate.is_some() {
+                watched.repair_if_due();
+            }
         }
+        self.context.open_until.set(open_until);
         self.context.reviewed.notify_waiters();
         if hindrance.is_some() {
             HINDERED_REVIEW
         } else {
             IDLE_REVIEW
+        }
+    }
+
+    fn announce_layout(&self, old_claim: RecordClaim) {
+        let pool = &self.context.metrics.name;
+        match (old_claim, self.record.claim()) {
+            (RecordClaim::None | RecordClaim::Create, RecordClaim::Renew) => tracing::info!(
+                "pool {pool} keeps to stored layout 1 while proxies that need it may be running"
+            ),
+            (RecordClaim::Renew, RecordClaim::Create) => tracing::info!(
+                "pool {pool} has moved to stored layout 2, so proxies of layout 1 are now held back"
+            ),
+            _ => {}
         }
     }
 
@@ -174,6 +219,36 @@ impl VoteMonitor {
                 .map(|it| it.top_mark);
             let highest = marks.filter(|mark| Some(*mark) <= most).max();
             self.context.pool.fences.learn(highest.unwrap_or(0));
+        }
+    }
+}
+
+impl Watched {
+    fn repair_if_due(&mut self) {
+        if !due_repairs(&self.group).is_empty() {
+            let (group, is_due) = (Rc::clone(&self.group), Rc::clone(&self.needs_repair));
+            let host = &self.group.context.host;
+            (self.repairer).get_or_insert_with(|| host.start(repair(group, is_due)));
+            self.needs_repair.notify_one();
+        }
+    }
+}
+
+/// A master's vote counts only once it has recorded this proxy's placement, list and times.
+fn lack_of_records(report: &Report, wanted: &Probe) -> Option<Standing> {
+    let (probe, mut others) = (&report.probe, report.other_lists.iter());
+    let is_refused = !report.is_listed && probe.list_claim != ListClaim::None;
+    match others.find(|(list, _)| is_refused && *list != wanted.neighbour) {
+        Some((list, until)) if probe.list_claim == wanted.list_claim => {
+            Some(Standing::OtherPlacement {
+                until: *until,
+                placement: list.as_str().into(),
+            })
+        }
+        _ => {
+            let has_times = probe.own_wait >= wanted.own_wait && probe.timeout >= wanted.timeout;
+            let has_all = report.has_own_record() && report.is_listed && has_times;
+            (!has_all).then_some(Standing::Starting)
         }
     }
 }

@@ -16,6 +16,8 @@ pub struct Rules {
     pub retry_count: u32,
     pub retry_delay: Duration,
     pub guard: RestartGuard,
+    pub rejoin: bool,
+    pub durable: bool,
     pub allow_eviction: bool,
     pub max_waiters: usize,
 }
@@ -44,6 +46,8 @@ impl Rules {
             retry_count: locks.retry_count,
             retry_delay: locks.retry_delay,
             guard: locks.restart_guard,
+            rejoin: locks.rejoin,
+            durable: locks.durable,
             allow_eviction: locks.allow_eviction,
             max_waiters: locks.max_waiters,
         }
@@ -79,7 +83,12 @@ impl Rules {
 
     /// How long a master must have kept its data before it votes.
     pub fn guard_wait(&self) -> Duration {
-        self.max_ttl + self.drift(self.max_ttl) + Duration::from_millis(1)
+        self.with_drift(self.max_ttl)
+    }
+
+    /// Long enough on any clock to outlast `time` on any other.
+    pub fn with_drift(&self, time: Duration) -> Duration {
+        time + self.drift(time) + Duration::from_millis(1)
     }
 
     fn drift(&self, ttl: Duration) -> Duration {
@@ -98,6 +107,8 @@ pub(super) mod tests {
         retry_count: 3,
         retry_delay: Duration::from_millis(5),
         guard: RestartGuard::Auto,
+        rejoin: true,
+        durable: false,
         allow_eviction: false,
         max_waiters: 10,
     };

@@ -63,6 +63,9 @@ impl Locks {
             (Ok(plan), Some(masters)) if plan.identity == masters.plan.borrow().identity => {
                 return masters.adjust(plan, rules);
             }
+            (Ok(plan), Some(masters)) if plan.follows(&masters.plan.borrow()) => {
+                return self.change_list(masters, plan, rules);
+            }
             (plan, _) => plan,
         };
         if let Some(masters) = running {
@@ -149,11 +152,20 @@ impl Locks {
             plan,
             rules,
             Arc::clone(&self.metrics),
+            None,
         );
         if self.is_draining.get() {
             masters.context.draining.raise();
         }
         masters
+    }
+
+    fn change_list(&self, old: &Rc<MasterSet>, plan: Plan, rules: Rules) {
+        let (state, metrics) = (Arc::clone(&self.state), Arc::clone(&self.metrics));
+        let masters = MasterSet::start(&self.host, state, plan, rules, metrics, Some(old));
+        self.current.replace(Current::Running(masters));
+        let old = Rc::clone(old);
+        (self.host).spawn(Box::pin(async move { old.wind_down().await }));
     }
 
     fn retire(&self, masters: Rc<MasterSet>) {

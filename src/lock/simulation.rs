@@ -16,6 +16,19 @@ pub enum Rule {
     SecondReading,
     LongestWait,
     KeepTickets,
+    WaitForLateVotes,
+    DropOldHolds,
+    QuorumOfSources,
+    UnconfirmedCopies,
+    AbsoluteExpiries,
+    ReadSourcesAgain,
+    CopyMarks,
+    DurableSettings,
+    OneMasterAtATime,
+    NoThirdList,
+    ListWait,
+    SettleMarks,
+    Demotion,
 }
 
 /// A rare path, which the simulator must reach.
@@ -36,6 +49,11 @@ pub enum Branch {
     MasterSilent,
     WaiterWokenByTicket,
     TicketLengthened,
+    Rejoined,
+    CopyForSeveral,
+    DiskTrusted,
+    ListSettled,
+    HoldDemoted,
     Throttled,
     AnsweredByHead,
 }

@@ -1,17 +1,17 @@
 //! Looks at a pool's servers as the lock service would, and changes nothing on them.
 
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use tokio::time::timeout;
 
 use super::host::Host;
-use super::membership::{Gate, Guard, Plan, Record, Standing};
+use super::membership::{Gate, Guard, List, Lists, Plan, Record, Standing};
 use super::quorum::{MasterId, Quorum};
 use super::rules::Rules;
 use super::system::System;
-use super::wire::{Contact, Mode, Probe};
+use super::wire::{Contact, Mode, Probe, Report, millis};
 use crate::backend::{Backend, Dialect, Error};
 use crate::config::{self, Server};
 
@@ -21,6 +21,10 @@ pub struct GroupSurvey {
     pub name: String,
     pub masters: Vec<Vote>,
     pub needed: usize,
+    /// The stored layout that is in use on it, if any is recorded.
+    pub layout: Option<u32>,
+    /// What is still under way, in words.
+    pub change: Option<String>,
 }
 
 pub struct Vote {
@@ -36,35 +40,33 @@ pub struct Vote {
 /// In single-master mode each shard is a group. The error says why the pool can have no locks.
 pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static str> {
     let (plan, rules) = (Plan::of(pool)?, Rules::of(&pool.locks));
-    let probe = Probe {
+    let probe = |group| Probe {
         mode: if rules.is_guarded() {
             Mode::Look
         } else {
             Mode::Plain
         },
         longest_wait: rules.guard_wait(),
-        prefix: plan.prefix.clone(),
-        placement: plan.placement.clone(),
-        ..Probe::default()
+        ..plan.probe(group)
     };
     let dialect = Dialect {
         db: plan.db,
         ..Dialect::default()
     };
-    let look = |server| look(server, dialect, &probe, rules.timeout);
-    let looks = plan
-        .groups
-        .iter()
-        .map(|group| join_all(group.masters.iter().map(look)));
+    let looks = plan.groups.iter().map(|group| {
+        let look = |server| look(server, dialect, probe(group), rules.timeout);
+        join_all(group.masters.iter().map(look))
+    });
     let contacts = join_all(looks).await;
 
     let now = System.now();
-    let bar = match Record::default().observe(&contacts, now) {
+    let bar_of = |gate| match gate {
         Gate::Shut(standing) if rules.is_guarded() && standing != Standing::Starting => {
             Some(standing)
         }
         _ => None,
     };
+    let bar = bar_of(Record::default().observe(&contacts, now));
     let judge = |(group, contacts): (&config::Group, &Vec<Contact>)| {
         let names: Vec<Rc<str>> = group
             .masters
@@ -73,6 +75,9 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
             .collect();
         let mut guard = Guard::default();
         guard.observe(rules.guard, contacts);
+        let list_gate = Lists::new(List::of(group)).observe(contacts, now);
+        let bar = bar.clone().or(list_gate.and_then(bar_of));
+        let reports = || contacts.iter().filter_map(Contact::report);
         let vote = |(index, server): (usize, &Server)| {
             // With every report in, only first use can still be starting, and it would succeed.
             let standing = guard.standing(&rules, MasterId(index), &names, contacts);
@@ -103,12 +108,37 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
             name: group.name.clone(),
             masters: group.masters.iter().enumerate().map(vote).collect(),
             needed: Quorum::of(&group.masters).needed(),
+            layout: reports().filter_map(Report::layout).min(),
+            change: change_under_way(reports(), now),
         }
     };
     Ok(plan.groups.iter().zip(&contacts).map(judge).collect())
 }
 
-async fn look(server: &Server, dialect: Dialect, probe: &Probe, in_time: Duration) -> Contact {
+fn change_under_way<'a>(
+    reports: impl Iterator<Item = &'a Report> + Clone,
+    now: Instant,
+) -> Option<String> {
+    let left = |until: Instant| millis(until.saturating_duration_since(now));
+    if let Some(until) = reports.clone().filter_map(Report::layout_1_until).max() {
+        return Some(format!(
+            "the upgrade from stored layout 1 needs {} ms more, once no proxy of that layout runs",
+            left(until)
+        ));
+    }
+    let others = reports
+        .filter(|it| it.is_busy(now))
+        .flat_map(|it| &it.other_lists);
+    let (list, until) = others.max_by_key(|(_, until)| *until)?;
+    Some(match left(*until) {
+        0 => format!("a running proxy has yet to finish the change from the masters {list}"),
+        ms => format!(
+            "the change from the masters {list} needs {ms} ms more, once no proxy has that list"
+        ),
+    })
+}
+
+async fn look(server: &Server, dialect: Dialect, probe: Probe, in_time: Duration) -> Contact {
     let backend = Backend::unpooled(&server.name, &server.endpoint);
     let asked = async {
         let mut connection = backend.connect(dialect).await?;

@@ -14,11 +14,14 @@ static RELEASES: LazyLock<Result<Vec<Build>, String>> = LazyLock::new(|| {
     commits.map(Build::of_commit).collect()
 });
 
+#[derive(Clone)]
 pub struct Build {
     name: &'static str,
     pub program: PathBuf,
     /// The root of its source.
     pub source: PathBuf,
+    /// New masters would otherwise start on a layout that holds the release back.
+    keeps_layout_1: bool,
 }
 
 impl Build {
@@ -27,6 +30,7 @@ impl Build {
             name: "today's build",
             program: env!("CARGO_BIN_EXE_redlock-proxy").into(),
             source: env!("CARGO_MANIFEST_DIR").into(),
+            keeps_layout_1: false,
         }
     }
 
@@ -41,10 +45,23 @@ impl Build {
             name: commit,
             program: program.into(),
             source: program.ancestors().nth(2).unwrap().join("source"),
+            keeps_layout_1: false,
         })
     }
 
+    /// For today's build, where it is the first on masters that the release will use too.
+    pub fn pinned(&self) -> Self {
+        Self {
+            keeps_layout_1: true,
+            ..self.clone()
+        }
+    }
+
     pub fn serve(&self, pool: impl AsRef<str>) -> Proxy {
+        let pool = match self.keeps_layout_1 {
+            true => pool.as_ref().replace("locks:\n", "locks:\n  layout: 1\n"),
+            false => pool.as_ref().to_owned(),
+        };
         Proxy::builder(&self.program).pool(pool).admin().start()
     }
 
@@ -69,7 +86,7 @@ pub fn beside_each_release(test: impl Fn(&Build, &Build)) {
 /// As [`beside_each_release`], and then with the two swapped.
 pub fn in_both_directions(test: impl Fn(&Build, &Build)) {
     beside_each_release(|old, new| {
-        for (first, second) in [(old, new), (new, old)] {
+        for (first, second) in [(old, new), (&new.pinned(), old)] {
             println!("First {}, then {}", first.name, second.name);
             test(first, second);
         }

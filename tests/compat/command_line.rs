@@ -60,7 +60,7 @@ fn every_flag_is_still_there_with_its_default() {
 fn exit_statuses_are_the_same() {
     beside_each_release(|old, new| {
         let (masters, folder) = (Redis::start_many(3), TempDir::new().unwrap());
-        let (proxy, nobody) = (new.locking(&masters, ""), Port::reserve());
+        let (proxy, nobody) = (new.pinned().locking(&masters, ""), Port::reserve());
         proxy.call("LOCK busy 60000").grant();
         let patient = ["timeout: 10000"];
         for (file, body) in [

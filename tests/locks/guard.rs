@@ -7,20 +7,17 @@ use testbed::{Proxy, Redis, Relay, wait_until};
 use crate::rig::*;
 
 const SHORT: &str = "max_ttl: 1500";
-
-fn votes(proxy: &Proxy, master: &str) -> bool {
-    proxy.metric("redlock_master_voting", &[("master", master)]) == Some(1.0)
-}
+const WAITS: &str = "rejoin: false";
 
 /// The holder has only A, B and C. C forgets, and a rival has no quorum unless C votes.
 fn a_rival_is_refused_after(forget: impl Fn(&Redis, &testbed::Snapshot)) {
-    let (masters, proxy) = rig(5, &[PATIENT]);
+    let (masters, proxy) = rig(5, &[PATIENT, WAITS]);
     let snapshot = masters[2].snapshot();
     lock_only_on(&masters, &[0, 1, 2], &proxy, "LOCK a 60000");
     forget(&masters[2], &snapshot);
     assert!(proxy.call("LOCK a 60000").is_nil());
     proxy.wait_for_log("master C of pool main has no vote");
-    let newcomer = start(named_locks(&masters, &[PATIENT]));
+    let newcomer = start(named_locks(&masters, &[PATIENT, WAITS]));
     assert!(newcomer.call("LOCK a 60000").is_nil());
     assert!(!votes(&newcomer, "C"));
 }
@@ -74,7 +71,7 @@ fn noquorum_says_who_waits_and_they_vote_after_max_ttl() {
 
 #[test]
 fn a_rolling_restart_does_not_wear_a_lock_away() {
-    let (masters, proxy) = rig(5, &[PATIENT, "max_ttl: 2500"]);
+    let (masters, proxy) = rig(5, &[PATIENT, WAITS, "max_ttl: 2500"]);
     let grant = decided(&proxy, "LOCK a 2500").grant();
     wait_for_keys(&masters, "a", 5);
     for master in &masters {
@@ -227,7 +224,7 @@ fn eviction_can_be_allowed_and_a_single_master_only_draws_a_warning() {
 
 #[test]
 fn a_waiting_masters_absent_is_no_denial() {
-    let (masters, proxy) = rig(3, &[]);
+    let (masters, proxy) = rig(3, &[WAITS]);
     let grant = eventually_granted(&proxy, "LOCK a 60000");
     wait_for_keys(&masters, "a", 3);
     masters[..2].iter().for_each(Redis::restart);
@@ -291,7 +288,7 @@ fn a_lock_is_healed_although_rivals_never_stop_trying() {
 
 #[test]
 fn a_waiting_master_does_not_keep_an_old_key_alive() {
-    let (masters, proxy) = rig(3, &[PATIENT]);
+    let (masters, proxy) = rig(3, &[PATIENT, WAITS]);
     let grant = proxy.call("LOCK a 30000").grant();
     wait_for_keys(&masters, "a", 3);
     masters[0].restart_from(&masters[0].snapshot());
@@ -303,7 +300,7 @@ fn a_waiting_master_does_not_keep_an_old_key_alive() {
 
 #[test]
 fn a_wait_that_is_under_way_is_evidence_of_a_higher_max_ttl() {
-    let (masters, patient) = rig(3, &[PATIENT, "max_ttl: 600000"]);
+    let (masters, patient) = rig(3, &[PATIENT, WAITS, "max_ttl: 600000"]);
     masters[2].restart();
     patient.wait_for_log("master C of pool main has no vote: it is waiting");
     patient.kill();

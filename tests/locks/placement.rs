@@ -9,7 +9,7 @@ const SHORT: &str = "max_ttl: 2000";
 #[test]
 fn another_master_list_grants_nothing_until_the_old_record_lapses() {
     let masters = Redis::start_many(5);
-    let old = proxy_on(&masters[..3], &[PATIENT, SHORT]);
+    let old = proxy_on(&masters[..3], &[BRISK, SHORT]);
     let new = start(named_locks(&masters, &[PATIENT, SHORT]));
     wait_until("the record to be met", || {
         let reply = new.call("LOCK a 2000");
@@ -36,7 +36,7 @@ fn each_prefix_has_a_record_of_its_own() {
 #[test]
 fn a_proxy_whose_record_lapsed_while_it_was_paused_begins_again() {
     let masters = Redis::start_many(5);
-    let old = proxy_on(&masters[..3], &[PATIENT, SHORT]);
+    let old = proxy_on(&masters[..3], &[BRISK, SHORT]);
     let mut client = old.client();
     assert_eq!(client.call("PING"), "PONG");
     old.freeze();

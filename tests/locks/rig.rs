@@ -6,6 +6,8 @@ use testbed::{Client, Grant, Proxy, Redis, Relay, Value, locks, proxy, wait_for,
 
 /// So long that no test on a busy machine meets it by accident.
 pub const PATIENT: &str = "timeout: 20000";
+/// For tests that must wait a timeout out. Nothing on a busy machine is likely to take longer.
+pub const BRISK: &str = "timeout: 2000";
 
 /// A pool's `locks`, with the masters named A, B, C and so on whatever their addresses.
 pub fn named_locks(masters: &[impl Display], settings: &[&str]) -> String {
@@ -49,6 +51,10 @@ pub fn wait_for_metric(proxy: &Proxy, name: &str, value: usize) {
 
 pub fn wait_for_voters(proxy: &Proxy, count: usize) {
     wait_for_metric(proxy, "redlock_master_voting", count);
+}
+
+pub fn votes(proxy: &Proxy, master: &str) -> bool {
+    proxy.metric("redlock_master_voting", &[("master", master)]) == Some(1.0)
 }
 
 pub fn has_lock(master: &Redis, name: &str) -> bool {

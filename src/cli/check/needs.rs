@@ -39,7 +39,10 @@ const NEEDED: [&str; 21] = [
 const WANTED: [(&str, &str); 3] = [
     ("SUBSCRIBE OWN", "waiters poll, and are woken late"),
     ("PUBLISH OWN 0", "waiters poll, and are woken late"),
-    ("SCAN 0", "LOCKSCAN cannot use it"),
+    (
+        "SCAN 0",
+        "LOCKSCAN fails, no master can rejoin, and no change of the list can finish",
+    ),
 ];
 
 #[derive(Default)]

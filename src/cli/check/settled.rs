@@ -56,7 +56,8 @@ fn unsettled(groups: &[GroupSurvey]) -> Vec<String> {
         let (name, objection) = (&vote.server.name, vote.objection.as_ref()?);
         Some(format!("{name} has no vote: {objection}"))
     });
-    silent.collect()
+    let changes = groups.iter().filter_map(|group| group.change.clone());
+    silent.chain(changes).collect()
 }
 
 /// What was last shown, and when.

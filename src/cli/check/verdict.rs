@@ -36,6 +36,9 @@ pub fn judge(
             format!("{outcome}: {voters} of {all} masters{of_group} may vote, {needed} needed.")
         }));
     }
+    if let Some(layout) = groups.iter().filter_map(|group| group.layout).min() {
+        lines.push(format!("The locks are in stored layout {layout}."));
+    }
     if is_single_master(pool) {
         lines.push(
             "In single-master mode, a crash or failover of a lock's server can give two holders."

@@ -60,6 +60,10 @@ impl Throttle {
             .then_some(queued)
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.0.borrow().in_use == 0
+    }
+
     pub fn has_queue(&self) -> bool {
         !self.0.borrow().queue.is_empty()
     }

@@ -23,7 +23,7 @@ const MAX_CALLS_IN_FLIGHT: usize = 8 * MAX_BATCH;
 /// A replica is dialled again this often, since its address may lead to the new master by now.
 const REDIAL_INTERVAL: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
-const FAILED_PROBE_INTERVAL: Duration = Duration::from_millis(100);
+const SHORT_PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// How long past its timeout a silent connection is kept before a new one is tried.
 const SILENCE_LIMIT: Duration = Duration::from_secs(2);
 /// No master has this field, so one that is asked for it does not vote.
@@ -153,13 +153,15 @@ impl<'a> Conversation<'a> {
         let now = self.host.now();
         let contact = Contact::from_reply(frame, probe, sent_at, now);
         self.next_probe = Some(match contact.report() {
+            // A rejoin may admit it at any moment.
+            Some(report) if report.claimed_until > now => now + SHORT_PROBE_INTERVAL,
             Some(report) => {
                 let admission = Some(report.waits_until).filter(|until| *until > now);
                 admission
                     .into_iter()
                     .fold(sent_at + PROBE_INTERVAL, Instant::min)
             }
-            None => now + FAILED_PROBE_INTERVAL,
+            None => now + SHORT_PROBE_INTERVAL,
         });
         self.contact = Some(contact);
         if !self.is_silent {

@@ -89,13 +89,13 @@ impl Guard {
             Standing::AbsurdMark(report.top_mark)
         } else if !rules.is_guarded() {
             Standing::Votes("".into())
-        } else if report.marker.is_empty() {
+        } else if report.voter.is_empty() {
             // The report is from before a reload turned the guard on.
             Standing::Starting
         } else if report.run_id.is_empty() {
             Standing::NoRunId
         } else if report.history == History::Voter {
-            Standing::Votes(format!("voter:{}", report.marker).into())
+            Standing::Votes(report.voter.as_str().into())
         } else {
             self.unadmitted(rules.guard, report, names, contacts)
         }

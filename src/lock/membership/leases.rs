@@ -19,7 +19,7 @@ pub struct LeaseBooks(Arc<Mutex<Vec<Arc<Book>>>>);
 
 /// The leases of one pool under one placement.
 struct Book {
-    placement: String,
+    placement: Mutex<String>,
     entries: Mutex<Entries>,
 }
 
@@ -64,10 +64,12 @@ pub struct Leases {
 impl Leases {
     pub fn open(all: &LeaseBooks, placement: &str) -> Self {
         let mut books = locked(&all.0);
-        let existing = books.iter().find(|book| book.placement == placement);
+        let existing = books
+            .iter()
+            .find(|book| *locked(&book.placement) == placement);
         let book = existing.cloned().unwrap_or_else(|| {
             let book = Arc::new(Book {
-                placement: placement.to_owned(),
+                placement: Mutex::new(placement.to_owned()),
                 entries: Mutex::default(),
             });
             books.push(Arc::clone(&book));
@@ -79,6 +81,11 @@ impl Leases {
             book,
             is_writer: Cell::new(true),
         }
+    }
+
+    /// For a change of the list that leaves the leases valid.
+    pub fn rename(&self, placement: &str) {
+        placement.clone_into(&mut locked(&self.book.placement));
     }
 
     pub fn record(&self, key: &Key, fence: u64, end: Instant, now: Instant) {

@@ -2,8 +2,9 @@
 
 use serde_json::json;
 
+use super::lists::List;
 use crate::config::{self, RestartGuard, Source};
-use crate::lock::wire::Key;
+use crate::lock::wire::{Key, LAYOUT_2, Probe};
 use crate::placement::{Distribution, Member, Placement, Scheme, group_of};
 
 pub struct Plan {
@@ -12,8 +13,10 @@ pub struct Plan {
     pub groups: Vec<config::Group>,
     pub db: u32,
     /// Proxies that place locks alike have the same text. It is stored on the masters.
-    pub placement: String,
-    /// When a reload changes this, locks have moved.
+    placement: String,
+    /// The same, as layout 1 stores it: with every master's name.
+    placement_in_layout_1: String,
+    /// When a reload changes this, locks have moved, unless [`Self::follows`] says otherwise.
     pub identity: String,
     chooser: Chooser,
 }
@@ -77,14 +80,42 @@ impl Plan {
         addresses.sort();
         let prefix = pool.locks.prefix.clone();
         let identity = json!([prefix, db, placement, addresses]).to_string();
+        let is_pinned = pool.locks.layout == 1 || is_by_address;
         Ok(Self {
             prefix,
             groups,
             db,
-            placement,
+            placement: match &chooser {
+                _ if is_pinned => placement.clone(),
+                Chooser::ByName(groups) => format!("{LAYOUT_2}, groups {}", json!(groups)),
+                Chooser::ByKey(_) => format!("{LAYOUT_2}, shards {placement}"),
+            },
+            placement_in_layout_1: placement,
             identity,
             chooser,
         })
+    }
+
+    /// Whether this may be used side by side with `old`: no group differs by more than one master.
+    pub fn follows(&self, old: &Self) -> bool {
+        let is_near = |(new, old): (&config::Group, &config::Group)| {
+            let (new, old) = (List::of(new), List::of(old));
+            new == old || new.is_neighbour_of(&old)
+        };
+        (&self.prefix, self.db, &self.placement) == (&old.prefix, old.db, &old.placement)
+            && self.placement != self.placement_in_layout_1
+            && self.groups.iter().zip(&old.groups).all(is_near)
+    }
+
+    /// What every probe of this group's masters says of the placement.
+    pub fn probe(&self, group: &config::Group) -> Probe {
+        Probe {
+            prefix: self.prefix.clone(),
+            placement: self.placement.clone(),
+            placement_in_layout_1: self.placement_in_layout_1.clone(),
+            list: List::of(group).text(),
+            ..Probe::default()
+        }
     }
 
     pub fn has_masters(&self) -> bool {

@@ -1,7 +1,7 @@
 //! The records that proxies keep on the masters: where they place locks, and their `max_ttl`.
 //!
-//! Quorums of different master lists need not intersect, so two placements must never be in use
-//! at once.
+//! Two placements must never be in use at once. In layout 1 the record names every master. In
+//! layout 2 it names the groups, which also holds back proxies of layout 1, and `lists` has the rest.
 
 use std::rc::Rc;
 use std::time::{Duration, Instant};
@@ -10,13 +10,19 @@ use super::standing::Standing;
 use crate::lock::quorum::is_quorum;
 use crate::lock::rules::Rules;
 use crate::lock::simulation::Rule;
-use crate::lock::wire::{Contact, Report};
+use crate::lock::wire::{Contact, RecordClaim, Report};
 
 /// A record is older than the last lease by up to a probe interval. This is two of them.
 const RECORD_MARGIN: Duration = Duration::from_secs(1);
 
 pub fn record_life(rules: &Rules) -> Duration {
     rules.guard_wait() + RECORD_MARGIN
+}
+
+/// A list stays in use until every lease that a master's vote can have given it has ended. Such a
+/// vote is asked for within a probe interval or a timeout of a probe.
+pub fn list_life(rules: &Rules) -> Duration {
+    rules.with_drift(record_life(rules) + rules.timeout)
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -27,10 +33,21 @@ pub enum Gate {
     Shut(Standing),
 }
 
+impl Gate {
+    pub fn open_until(&self) -> Option<Instant> {
+        match self {
+            Self::Open { until } => Some(*until),
+            Self::Shut(_) => None,
+        }
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Record {
     /// Whether probes should write this proxy's placement.
-    pub claims: bool,
+    claims: bool,
+    /// Proxies of layout 1 may be running, until a quorum is seen without their record after this.
+    layout_1_until: Option<Instant>,
     open_until: Option<Instant>,
     /// Remembered, so that a master that restarts empty does not hide it.
     other: Option<(Instant, Rc<str>)>,
@@ -42,13 +59,16 @@ impl Record {
         let contacts = || groups.iter().flatten();
         let reports = || contacts().filter_map(Contact::report);
         reports().for_each(|report| self.remember(report, now));
+        let has_quorum = |group: &Vec<Contact>| is_quorum(group, |it| it.report().is_some());
+        (self.layout_1_until).take_if(|until| *until <= now && groups.iter().any(has_quorum));
         self.other.take_if(|(until, _)| *until <= now);
         if let Some((until, placement)) = self.other.clone() {
             (self.claims, self.open_until) = (false, None);
             return Gate::Shut(Standing::OtherPlacement { until, placement });
         }
 
-        let claimed = reports().filter(|report| report.probe.claims && report.has_own_record());
+        let has_claimed = |report: &Report| report.probe.record_claim != RecordClaim::None;
+        let claimed = reports().filter(|report| has_claimed(report) && report.has_own_record());
         let claimed_until = claimed
             .map(|report| report.sent + report.probe.record_life)
             .max();
@@ -60,14 +80,21 @@ impl Record {
         if contacts().any(|contact| matches!(contact, Contact::Expected)) {
             return Gate::Shut(Standing::Starting);
         }
-        let has_quorum = |group: &Vec<Contact>| is_quorum(group, |it| it.report().is_some());
         self.claims = reports().any(Report::has_own_record) || groups.iter().all(has_quorum);
         let is_fresh_claim =
-            |report: &Report| report.probe.claims && report.sent + report.probe.record_life > now;
+            |report: &Report| has_claimed(report) && report.sent + report.probe.record_life > now;
         match claimed_until {
             _ if !self.claims => Gate::Shut(Standing::NeedsEveryGroup),
             Some(until) if reports().all(is_fresh_claim) => self.open(until),
             _ => Gate::Shut(Standing::Starting),
+        }
+    }
+
+    pub fn claim(&self) -> RecordClaim {
+        match (self.claims, self.layout_1_until) {
+            (false, _) => RecordClaim::None,
+            (true, Some(_)) => RecordClaim::Renew,
+            (true, None) => RecordClaim::Create,
         }
     }
 
@@ -86,6 +113,8 @@ impl Record {
     }
 
     fn remember(&mut self, report: &Report, now: Instant) {
+        let layout_1_until = report.layout_1_until().filter(|until| *until > now);
+        self.layout_1_until = self.layout_1_until.max(layout_1_until);
         self.longest_wait.take_if(|(_, until)| *until <= now);
         if report.longest_wait.1 > now {
             self.longest_wait = self.longest_wait.max(Some(report.longest_wait));

@@ -29,6 +29,8 @@ pub enum Standing {
         placement: Rc<str>,
     },
     NeedsEveryGroup,
+    /// Too few masters have shown that this other list is not in use without them.
+    NeedsMoreMasters(Rc<str>),
     LocksMoved {
         until: Instant,
     },
@@ -50,7 +52,7 @@ impl Standing {
             Self::Waiting {
                 first_use_needs, ..
             } => first_use_needs.is_some(),
-            other => *other == Self::NeedsEveryGroup,
+            other => matches!(other, Self::NeedsEveryGroup | Self::NeedsMoreMasters(_)),
         }
     }
 
@@ -70,6 +72,7 @@ impl Standing {
             Self::Waiting { .. } => "waiting",
             Self::OtherPlacement { .. } => "other placement",
             Self::NeedsEveryGroup => "needs every group",
+            Self::NeedsMoreMasters(_) => "needs more masters",
             Self::LocksMoved { .. } => "locks moved",
         }
     }
@@ -98,12 +101,15 @@ impl Standing {
                 left(until)
             ),
             Self::OtherPlacement { until, placement } => format!(
-                "is waiting at least {} more for the record of another placement to lapse ({placement}; stop or reload the proxies that still use it)",
+                "is waiting at least {} more for the record of another placement to lapse ({placement}; stop or reload the proxies that still use it, or avoid the pause by adding or removing one master at a time, with `check --settled` between the steps)",
                 left(until)
             ),
             Self::NeedsEveryGroup => {
                 "is waiting until a quorum of every group has shown that no other placement is in use"
                     .to_owned()
+            }
+            Self::NeedsMoreMasters(list) => {
+                format!("is waiting until more masters have agreed to the change from {list}")
             }
             Self::LocksMoved { until } => format!(
                 "is waiting up to {} more for the leases given before a reload moved the locks",
@@ -128,8 +134,10 @@ impl Standing {
             Self::Waiting {
                 first_use_needs: None,
                 ..
-            } => "keep a proxy running and wait; restart no other master meanwhile",
-            Self::Waiting { .. } | Self::NeedsEveryGroup => "bring up the unreachable masters",
+            } => "keep a proxy running, and restart no other master until this one votes",
+            Self::Waiting { .. } | Self::NeedsEveryGroup | Self::NeedsMoreMasters(_) => {
+                "bring up the unreachable masters"
+            }
             Self::OtherPlacement { .. } => "give every proxy the same groups and master names",
             Self::LocksMoved { .. } => "wait, or have the holders UNLOCK",
         })

@@ -11,7 +11,7 @@ use crate::config::RestartGuard;
 use crate::lock::quorum::MasterId;
 use crate::lock::rules::Rules;
 use crate::lock::rules::tests::RULES;
-use crate::lock::wire::{Contact, History, Probe, Report, Role};
+use crate::lock::wire::{Contact, History, Probe, RecordClaim, Report, Role};
 
 const LIFE: Duration = Duration::from_secs(10);
 
@@ -35,6 +35,12 @@ fn report(marker: &str, history: History, at: Instant) -> Report {
         founders: String::new(),
         longest_wait: (Duration::ZERO, at),
         placement: None,
+        voter: format!("voter:{marker}"),
+        is_listed: false,
+        list_until: at,
+        other_lists: Vec::new(),
+        has_kept_marker: false,
+        claimed_until: at,
     }
 }
 
@@ -103,7 +109,10 @@ fn a_placement_is_open_only_while_its_record_is_fresh_and_alone() {
     let after = |seconds| start + Duration::from_secs(seconds);
     let group = |recorded: Option<&str>, claims, at| {
         let mut report = report("a", History::Voter, at);
-        report.probe.claims = claims;
+        report.probe.record_claim = match claims {
+            true => RecordClaim::Create,
+            false => RecordClaim::None,
+        };
         report.placement = recorded.map(|text| (text.to_owned(), at + LIFE));
         vec![heard(report)]
     };

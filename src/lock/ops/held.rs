@@ -4,7 +4,7 @@
 //! another. So the list may have too many, and is held against the process's record of leases.
 
 use std::cell::{Cell, RefCell};
-use std::rc::{Rc, Weak};
+use std::rc::Rc;
 use std::time::Duration;
 
 use rustc_hash::FxHashSet;
@@ -27,17 +27,15 @@ pub struct HeldLocks {
 
 #[derive(Clone)]
 struct HeldLock {
-    group: Weak<Group>,
+    group: Rc<Group>,
     key: Key,
     token: Token,
 }
 
 impl HeldLock {
     fn is_live(&self) -> bool {
-        self.group.upgrade().is_some_and(|group| {
-            let now = group.context.host.now();
-            (group.context.leases).is_live(&self.key, self.token.fence(), now)
-        })
+        let context = &self.group.context;
+        (context.leases).is_live(&self.key, self.token.fence(), context.host.now())
     }
 }
 
@@ -47,7 +45,7 @@ impl HeldLocks {
         if !list.is_empty() {
             self.sweep_if_due(&mut list);
         }
-        let (group, key) = (Rc::downgrade(group), key.clone());
+        let (group, key) = (Rc::clone(group), key.clone());
         list.push(HeldLock { group, key, token });
     }
 
@@ -69,10 +67,8 @@ impl HeldLocks {
     /// proxies.
     pub async fn all_ended(&self, claim: impl Fn(&Key) -> Claim) {
         let mut pause = FIRST_PAUSE;
-        while let Some(HeldLock { group, key, token }) = self.latest_live()
-            && let Some(group) = group.upgrade()
-        {
-            let holder = inspect(&group, &key, claim(&key)).await;
+        while let Some(HeldLock { group, key, token }) = self.latest_live() {
+            let holder = inspect(group.latest(), &key, claim(&key)).await;
             let holder = holder.map(|holding| Some(Token::from_value(&holding?.holder)?.0));
             if holder.is_ok_and(|holder| holder != Some(token)) {
                 self.remove(&key, token);

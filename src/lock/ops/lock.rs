@@ -37,7 +37,7 @@ impl Drop for UndeliveredGrant {
         if let Some((group, key)) = &self.lock {
             let token = self.grant.token;
             group.context.leases.record_release(key, token.fence());
-            send_release(group, key, token, Ending::Released, true);
+            send_release(group.latest(), key, token, Ending::Released, true);
         }
     }
 }

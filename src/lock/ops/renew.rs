@@ -114,23 +114,26 @@ impl Renewal {
         deadline: Instant,
         trouble: &mut Option<String>,
     ) -> Result<Option<Lease>, &'static str> {
-        let (context, host) = (&self.group.context, &self.group.context.host);
+        let host = &self.group.context.host;
         let mut pause = FIRST_RETRY_PAUSE;
         loop {
-            let (queued, mut ending) = (host.now(), None);
+            let (group, queued, mut ending) = (self.group.latest(), host.now(), None);
             let renew = async || {
                 let now = host.now();
                 let is_late = now - queued > self.ttl / LATE_PART;
                 self.group.throttle.set_renewals_late(is_late);
                 if now - queued > self.ttl / BEHIND_PART {
-                    context.renewals_behind_until.set(Some(now + BEHIND_FOR));
+                    group
+                        .context
+                        .renewals_behind_until
+                        .set(Some(now + BEHIND_FOR));
                 }
                 let extension = Extension::To(self.ttl);
-                let extended = extend(&self.group, &self.name.key, self.token, extension).await;
+                let extended = extend(group, &self.name.key, self.token, extension).await;
                 ending = extended.ending;
                 extended.lease
             };
-            let lease = self.group.in_turn(Claim::Renewal { deadline }, renew).await;
+            let lease = group.in_turn(Claim::Renewal { deadline }, renew).await;
             match (ending, lease) {
                 (Some(Ending::Released), _) => return Ok(None),
                 (Some(_), _) => return Err("it was broken by LOCKBREAK"),

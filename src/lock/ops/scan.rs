@@ -12,7 +12,7 @@ use crate::lock::load::Claim;
 use crate::lock::master_set::MasterSet;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::MasterId;
-use crate::lock::wire::{Answer, Operation, Page};
+use crate::lock::wire::{Answer, Operation, Page, glob_escaped};
 
 /// Bounds the work of one call, on masters that hold many other keys.
 const MAX_PAGES_PER_CALL: usize = 64;
@@ -129,15 +129,4 @@ async fn read_page(
         }
         _ => group.await_quorum(timeout).await.map(|_| None),
     }
-}
-
-fn glob_escaped(text: &[u8]) -> Vec<u8> {
-    let escape = |byte: &u8| {
-        b"*?[]\\"
-            .contains(byte)
-            .then_some(b'\\')
-            .into_iter()
-            .chain([*byte])
-    };
-    text.iter().flat_map(escape).collect()
 }

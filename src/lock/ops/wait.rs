@@ -1,5 +1,6 @@
 //! LOCK with WAIT: first come, first served. Fairness is best effort; safety never depends on it.
 
+use std::rc::Rc;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -24,7 +25,7 @@ const NAMES_POLLED: usize = 32;
 const MILLISECOND: Duration = Duration::from_millis(1);
 
 pub async fn wait(
-    group: &Group,
+    group: &Rc<Group>,
     key: &Key,
     request: &LockRequest,
     claim: Claim,
@@ -78,7 +79,7 @@ pub async fn wait(
 
 /// Leaves the line when it is dropped, however its wait ended.
 struct Waiter<'a> {
-    group: &'a Group,
+    group: &'a Rc<Group>,
     name: OpenName,
     /// By the masters' time, so that proxies with skewed clocks agree on who came first.
     arrival_us: u64,
@@ -86,7 +87,7 @@ struct Waiter<'a> {
 }
 
 impl<'a> Waiter<'a> {
-    fn join(group: &'a Group, key: &Key) -> Self {
+    fn join(group: &'a Rc<Group>, key: &Key) -> Self {
         let (context, name) = (&group.context, group.names.open(key));
         name.waiters.update(|count| count + 1);
         let time_us = context.time_us(context.host.now());
@@ -104,7 +105,8 @@ impl<'a> Waiter<'a> {
         claim: Claim,
         with_ticket: bool,
     ) -> Result<Acquired, NoQuorum> {
-        let attempts = self.group.in_turn(claim, async || {
+        let group = self.group.latest();
+        let attempts = group.in_turn(claim, async || {
             let ticket = with_ticket.then(|| {
                 self.name.take_ticket();
                 Ticket {
@@ -115,9 +117,9 @@ impl<'a> Waiter<'a> {
             });
             // This attempt answers every wake-up so far.
             self.name.wake_up.notified().now_or_never();
-            contend(self.group, &self.name.key, request, ticket).await
+            contend(group, &self.name.key, request, ticket).await
         });
-        let timeout = self.group.context.rules.get().timeout_for(request.ttl);
+        let timeout = group.context.rules.get().timeout_for(request.ttl);
         let outcome = as_head(&self.name, request, timeout, attempts).await;
         // The attempt may have been sent after its ticket was made a long one, and shortened it.
         self.name.ticket_due.set(None);
@@ -152,7 +154,9 @@ impl<'a> Waiter<'a> {
 
     fn withdraw_ticket(&self) {
         if self.name.give_up_ticket() {
-            self.group.ask(Operation::leave_line(&self.name.key));
+            self.group
+                .latest()
+                .ask(Operation::leave_line(&self.name.key));
         }
     }
 }

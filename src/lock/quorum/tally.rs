@@ -110,10 +110,11 @@ pub fn extend(answers: &[Answer]) -> Option<Extend> {
 }
 
 /// Whether so many masters are sure to go on lacking a hold that it can never have a quorum again.
+/// Half of an even list is too few: the other half is a quorum of the list with one master less.
 pub fn ruled_out(answers: &[Answer]) -> Option<bool> {
-    match is_quorum(answers, |answer| !answer.is_done()) {
-        true => complete(answers).map(|()| false),
-        false => Some(true),
+    match is_quorum(answers, Answer::is_done) {
+        true => Some(true),
+        false => complete(answers).map(|()| false),
     }
 }
 

@@ -22,6 +22,12 @@ local function state_of(value)
   return token and #token == 40 and state or nil
 end
 
+-- A copy is an unconfirmed hold that may stand for a valid lease. In place of a reservation's
+-- mark it has '|' and the owner.
+local function is_copy(value)
+  return state_of(value) == '?' and string.sub(value, 66, 66) == '|'
+end
+
 -- Tells one foreign key from another, without showing what it holds.
 local function digest_of(key, value)
   local dump = value or call('EXISTS', key) == 1 and redis.pcall('DUMP', key)
@@ -64,6 +70,13 @@ function operations.reserve(key, bucket, token, revision, life, place)
   if ending then
     return { 'ended', 0, ending }
   end
+  local value = place == 'any' and call('MGET', key)[1]
+  if value and is_copy(value) then
+    -- The heal may fail, so the copy stays, and only takes this revision.
+    value = string.sub(value, 1, 41) .. revision .. string.sub(value, 66)
+    call('SET', key, value, 'PX', math.max(call('PTTL', key), 1))
+    return { 'reserved', 0, mark_of(bucket) }
+  end
   local first, mark = place ~= 'any' and first_in_line(key), mark_of(bucket)
   local is_queued = first and not (place == 'ticket' and first == worker)
   return acquire(key, token .. '?' .. revision .. mark, nil, life, nil, is_queued)
@@ -79,12 +92,14 @@ function operations.confirm(key, bucket, value, fence, ttl, revision, purpose)
     delete(key)
     return 'low'
   end
+  ttl = is_copy(reserved) and math.max(ttl, call('PTTL', key)) or ttl
   local failure = redis.pcall('SET', key, value, 'PX', ttl).err
   return failure and { 'failed', 0, failure }, fence > mark_of(bucket) and fence
 end
 
 function operations.withdraw(key, _, revision)
-  if string.sub(call('MGET', key)[1] or '', 41, 65) == '?' .. revision then
+  local value = call('MGET', key)[1] or ''
+  if string.sub(value, 41, 65) == '?' .. revision and not is_copy(value) then
     delete(key)
   end
   return DONE
@@ -107,7 +122,9 @@ end
 -- Where the hold is absent, sees to it that it stays so: no heal for `life`, and no late acquire.
 function operations.rule_out(key, bucket, token, fence, life)
   local found = call('MGET', key, tombstone_of(key, token))
-  if is_held(found[1], token) then
+  local copy_of = is_copy(found[1]) and string.sub(found[1], 1, 40)
+  -- A token that starts with 80 is that of a copy for several holds.
+  if is_held(found[1], token) or copy_of and (copy_of == token or string.find(copy_of, '^80')) then
     return { 'extended', 0 }
   elseif found[1] and string.sub(found[1], 17, 41) == string.sub(token, 17) .. '?' then
     delete(key)
@@ -141,6 +158,7 @@ end
 
 function operations.inspect(key)
   local value, waiters = call('MGET', key)[1], waiters_elsewhere(key)
+  value = is_copy(value) and string.sub(value, 1, 40) .. string.sub(value, 66) or value
   local state = state_of(value)
   -- A reservation is nobody's lock yet, so it gets the PTTL of a missing key.
   local left = state == '?' and -2 or call('PTTL', key)

@@ -2,18 +2,36 @@
 
 mod answer;
 mod batch;
+mod hold;
 mod operation;
 mod probe;
 mod token;
 
 use std::time::Duration;
 
-pub use answer::{Answer, Ending, Page, Sighting};
+pub use answer::{Answer, Ending, Page, Sighting, mark_in};
 pub use batch::{Batch, BatchReply};
+pub use hold::Hold;
 pub use operation::{Extension, Operation, Place, Purpose, Revision, Ticket};
-pub use probe::{Contact, History, Mode, Probe, Report, Role};
+pub use probe::{Contact, History, LAYOUT_2, ListClaim, Mode, Probe, RecordClaim, Report, Role};
 pub use token::{Key, Token, quick_hash};
+
+pub const REPAIR_SCRIPT: &str = include_str!("repair.lua");
+/// A placement record's key is this, and the prefix.
+pub const PLACEMENT_RECORDS: &str = "redlock-proxy:v1:placement:";
 
 pub fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}
+
+/// A pattern for SCAN that matches only this text.
+pub fn glob_escaped(text: &[u8]) -> Vec<u8> {
+    let escape = |byte: &u8| {
+        b"*?[]\\"
+            .contains(byte)
+            .then_some(b'\\')
+            .into_iter()
+            .chain([*byte])
+    };
+    text.iter().flat_map(escape).collect()
 }

@@ -10,6 +10,8 @@ use super::millis;
 use crate::resp::{self, Value, encode};
 
 const SCRIPT: &str = include_str!("probe.lua");
+/// A placement record of that layout starts so.
+pub const LAYOUT_2: &str = "stored layout 2";
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -19,6 +21,28 @@ pub enum Mode {
     /// What `Keep` would find, with nothing changed.
     Look,
     Keep,
+}
+
+/// What a probe does about the placement record.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum RecordClaim {
+    #[default]
+    None,
+    /// Keeps it alive, but leaves its place free for the record of layout 1.
+    Renew,
+    /// Also writes it where no other is live.
+    Create,
+}
+
+/// What a probe does about the record of lists.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum ListClaim {
+    #[default]
+    None,
+    /// Adds this proxy's list, unless any but its neighbour is there.
+    Join,
+    /// If all that are there have lapsed, first drops them but for the neighbour.
+    Replace,
 }
 
 /// When any of this changes, the master is probed again at once.
@@ -39,9 +63,16 @@ pub struct Probe {
     pub longest_wait: Duration,
     pub record_life: Duration,
     pub prefix: String,
+    /// What this proxy writes in the placement record.
     pub placement: String,
-    /// Whether to write the placement record, where no other is live.
-    pub claims: bool,
+    /// What a proxy of layout 1 with the same settings writes there.
+    pub placement_in_layout_1: String,
+    pub record_claim: RecordClaim,
+    pub timeout: Duration,
+    pub list: String,
+    pub list_life: Duration,
+    pub list_claim: ListClaim,
+    pub neighbour: String,
 }
 
 impl Probe {
@@ -53,9 +84,17 @@ impl Probe {
             Mode::Keep => "keep",
         };
         let history = if self.group_has_voted { "used" } else { "new" };
-        let times = [self.own_wait, self.longest_wait, self.record_life];
-        let [own_wait, longest_wait, record_life] = times.map(|time| millis(time).to_string());
-        let claims = if self.claims { "1" } else { "0" };
+        let record_claim = match self.record_claim {
+            RecordClaim::None => "none",
+            RecordClaim::Renew => "renew",
+            RecordClaim::Create => "create",
+        };
+        let list_claim = match self.list_claim {
+            ListClaim::None => "none",
+            ListClaim::Join => "join",
+            ListClaim::Replace => "replace",
+        };
+        let ms = |time| millis(time).to_string();
         encode::command(&[
             "EVAL",
             SCRIPT,
@@ -64,14 +103,19 @@ impl Probe {
             new_marker,
             history,
             &self.founders,
-            &own_wait,
-            &longest_wait,
-            &record_life,
+            &ms(self.own_wait),
+            &ms(self.longest_wait),
+            &ms(self.record_life),
             &self.prefix,
             &self.placement,
-            claims,
+            record_claim,
             master_name,
             &self.may_admit,
+            &ms(self.timeout),
+            &ms(self.list_life),
+            &self.list,
+            list_claim,
+            &self.neighbour,
         ])
     }
 }
@@ -146,13 +190,30 @@ pub struct Report {
     pub longest_wait: (Duration, Instant),
     /// The placement that is recorded here, and when that record lapses.
     pub placement: Option<(String, Instant)>,
+    /// The field of its state that shows that it votes, for this proxy's list.
+    pub voter: String,
+    /// Whether this probe recorded that list.
+    pub is_listed: bool,
+    /// When that list was to lapse, before this probe.
+    pub list_until: Instant,
+    /// The other lists that are recorded here, and when each lapses or lapsed.
+    pub other_lists: Vec<(String, Instant)>,
+    /// It has restarted with a voter's marker, and was never a replica.
+    pub has_kept_marker: bool,
+    /// When the claim of the repair that is under way on it lapses.
+    pub claimed_until: Instant,
 }
 
 impl Report {
     fn read(fields: &Fields<'_>, probe: Probe, sent: Instant, received: Instant) -> Self {
         let optional = |name| Some(fields.text(name)).filter(|text| !text.is_empty());
         // 32 bits of milliseconds hold the longest `max_ttl`, and cannot overflow an `Instant`.
-        let time = |name| Duration::from_millis(fields.number(name).min(u64::from(u32::MAX)));
+        let ms = |number: u64| Duration::from_millis(number.min(u64::from(u32::MAX)));
+        let time = |name| ms(fields.number(name));
+        let other_list = |text: String| {
+            let (left, list) = text.split_once(' ')?;
+            Some((list.to_owned(), received + ms(left.parse().ok()?)))
+        };
         Self {
             probe,
             sent,
@@ -176,13 +237,45 @@ impl Report {
             founders: fields.text("founders"),
             longest_wait: (time("longest_wait"), received + time("longest_wait_left")),
             placement: optional("placement").map(|text| (text, received + time("placement_left"))),
+            voter: fields.text("voter"),
+            is_listed: fields.has("listed"),
+            list_until: received + time("list_left"),
+            other_lists: fields.all("other_list").filter_map(other_list).collect(),
+            has_kept_marker: fields.has("kept"),
+            claimed_until: received + time("repair_left"),
         }
     }
 
+    /// Whether the placement record, in either layout, agrees with this proxy's settings.
     pub fn has_own_record(&self) -> bool {
-        self.placement
-            .as_ref()
-            .is_some_and(|(text, _)| *text == self.probe.placement)
+        let probe = &self.probe;
+        match &self.placement {
+            Some((text, _)) => *text == probe.placement || *text == probe.placement_in_layout_1,
+            None => probe.record_claim == RecordClaim::Renew,
+        }
+    }
+
+    /// Going by its placement record.
+    pub fn layout(&self) -> Option<u32> {
+        let (text, _) = self.placement.as_ref()?;
+        Some(if text.starts_with(LAYOUT_2) { 2 } else { 1 })
+    }
+
+    /// When its record of layout 1 lapses, if this proxy would rather write that of layout 2.
+    pub fn layout_1_until(&self) -> Option<Instant> {
+        let (text, until) = self.placement.as_ref()?;
+        (self.has_own_record() && *text != self.probe.placement).then_some(*until)
+    }
+
+    /// Whether its record holds back the proxies of layout 1, and this proxy knows of none.
+    pub fn is_on_layout_2(&self) -> bool {
+        self.probe.record_claim == RecordClaim::Create && self.layout() == Some(2)
+    }
+
+    /// Whether any list is in use on it.
+    pub fn is_busy(&self, now: Instant) -> bool {
+        let mut others = self.other_lists.iter();
+        self.is_listed || self.list_until > now || others.any(|(_, until)| *until > now)
     }
 }
 
@@ -194,15 +287,16 @@ impl Fields<'_> {
     }
 
     fn text(&self, name: &str) -> String {
-        let value = self.0.chunks(2).find_map(|pair| match pair {
+        self.all(name).next().unwrap_or_default()
+    }
+
+    fn all(&self, name: &str) -> impl Iterator<Item = String> {
+        self.0.chunks(2).filter_map(move |pair| match pair {
             [Value::BulkString(key), Value::BulkString(value)] if key == name.as_bytes() => {
-                Some(value)
+                Some(String::from_utf8_lossy(value).into_owned())
             }
             _ => None,
-        });
-        value
-            .map(|value| String::from_utf8_lossy(value).into_owned())
-            .unwrap_or_default()
+        })
     }
 
     fn number(&self, name: &str) -> u64 {

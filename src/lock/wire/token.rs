@@ -13,6 +13,7 @@ const OWNER_SEPARATOR: u8 = b'|';
 /// In place of that, in a hold that blocks rivals but cannot be extended.
 const UNCONFIRMED: u8 = b'?';
 const KEEPALIVE_FLAG: u8 = 1;
+const SEVERAL_FLAG: u8 = 0x80;
 
 /// `<prefix><name>`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -53,6 +54,17 @@ impl Token {
         bytes[0] = if keepalive { KEEPALIVE_FLAG } else { 0 };
         bytes[8..].copy_from_slice(&random);
         Self(bytes)
+    }
+
+    /// For a copy that stands for several holds. No client is given it.
+    pub fn for_several(random: [u8; 12]) -> Self {
+        let mut token = Self::new(0, false, random);
+        token.0[0] = SEVERAL_FLAG;
+        token
+    }
+
+    pub fn stands_for_several(&self) -> bool {
+        self.0[0] == SEVERAL_FLAG
     }
 
     /// `None` for text that no proxy could have given out.

@@ -15,8 +15,8 @@ use crate::scenario::Fault;
 const LONGEST_BACKOFF: Micros = 250 * MS;
 const PROBE_INTERVAL: Micros = 500 * MS;
 const TICKET_LEASE: Micros = 720 * MS;
-/// The state, the record of waits and the placement record.
-const FIXED_KEYS: usize = 3;
+/// The state, and the records of waits, timeouts, lists and the placement.
+const FIXED_KEYS: usize = 5;
 
 pub async fn check(fleet: &Rc<Fleet>) {
     let (world, scenario) = (&fleet.world, &fleet.world.scenario);
@@ -32,6 +32,11 @@ pub async fn check(fleet: &Rc<Fleet>) {
         .await;
     check_litter(fleet);
 
+    if scenario.changes_list() {
+        check_settled(fleet, (max_ttl + timeout + 3 * PROBE_INTERVAL) * 4).await;
+    } else if scenario.loses_data() && scenario.rejoins && round_trip < timeout / 2 {
+        check_rejoined(fleet, 30 * (timeout + round_trip) + 4 * PROBE_INTERVAL).await;
+    }
     if scenario.has_long_max_ttl() {
         // Sitting out the restart guard, or the leases that nobody gave up, would take too long.
         if scenario.loses_data() {
@@ -62,10 +67,57 @@ pub async fn check(fleet: &Rc<Fleet>) {
     }
 }
 
+/// Whether the condition comes to hold within that time.
+async fn comes_true(fleet: &Fleet, patience: Micros, condition: impl Fn() -> bool) -> bool {
+    let deadline = fleet.world.now() + patience;
+    while !condition() && fleet.world.now() < deadline {
+        fleet.world.executor.sleep(50 * MS).await;
+    }
+    condition()
+}
+
+async fn check_rejoined(fleet: &Fleet, patience: Micros) {
+    let (voters, all) = (
+        || fleet.masters.iter().filter(|it| it.votes()).count(),
+        fleet.masters.len(),
+    );
+    if voters() > all / 2 && !comes_true(fleet, patience, || voters() == all).await {
+        let details = "a master has not rejoined".to_owned();
+        fleet.world.report(Broken::NoProgress, details);
+    }
+}
+
+/// Every proxy has one list by now, and they must finish the change to it by themselves.
+async fn check_settled(fleet: &Fleet, patience: Micros) {
+    let settings = fleet.proxies[0].settings.get();
+    if fleet
+        .proxies
+        .iter()
+        .any(|it| it.settings.get().left_out != settings.left_out)
+    {
+        return;
+    }
+    let listed = fleet
+        .masters
+        .iter()
+        .enumerate()
+        .filter(|it| settings.lists(it.0));
+    let listed: Vec<_> = listed.map(|(_, master)| master).collect();
+    let names: String = listed.iter().map(|master| master.name).collect();
+    let is_settled =
+        |master: &&Rc<Master>| master.votes() && master.lists() == [(names.clone(), true)];
+    if !comes_true(fleet, patience, || listed.iter().all(is_settled)).await {
+        let details = format!("the change to {names} has not been finished");
+        fleet.world.report(Broken::NoProgress, details);
+    }
+    fleet.world.executor.sleep(2 * PROBE_INTERVAL).await;
+}
+
 fn check_litter(fleet: &Fleet) {
     let (world, scenario) = (&fleet.world, &fleet.world.scenario);
     let is_excused = |it: &Fault| matches!(it, Fault::RestartProxy { .. } | Fault::LoseData { .. });
-    if scenario.has(is_excused) || scenario.clocks_jump() {
+    let is_unlucky = scenario.clients.iter().any(|it| it.is_unlucky > 0.0);
+    if scenario.has(is_excused) || is_unlucky || scenario.changes_list() || scenario.clocks_jump() {
         return;
     }
     for master in &fleet.masters {
@@ -75,7 +127,10 @@ fn check_litter(fleet: &Fleet) {
             let history = world.history.borrow();
             let was_lengthened_in_vain = |hold: &Hold| {
                 let lengthened = master.lengthened_at[hold.name].get();
+                let lacks =
+                    |it: &&Rc<Master>| it.lock(hold.name).is_none_or(|it| !it.0.starts_with(token));
                 (hold.refused).is_some_and(|sent| hold.end < sent && sent < lengthened)
+                    && fleet.masters.iter().filter(lacks).count() * 2 != fleet.masters.len()
             };
             let broken = match history.holds.iter().find(|it| it.token.as_bytes() == token) {
                 None => Broken::AttemptLeft,

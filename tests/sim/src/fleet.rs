@@ -87,7 +87,10 @@ impl Fleet {
     /// Its parts refer to each other, so they are not freed without this.
     pub fn shut_down(&self) {
         self.proxies.iter().for_each(|proxy| proxy.kill());
-        self.masters.iter().for_each(|master| master.restart());
+        for master in &self.masters {
+            master.restart();
+            master.observer.take();
+        }
         self.world.executor.shut_down();
     }
 }

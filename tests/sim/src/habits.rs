@@ -66,12 +66,44 @@ impl User {
         if is_kept_alive {
             self.rely_on_renewal(&via, hold).await;
         }
+        if dice.chance(plan.abandons) {
+            return;
+        } else if dice.chance(plan.is_unlucky) {
+            return self.leave_behind(hold).await;
+        }
         self.hold(hold).await;
         if dice.chance(plan.forgets_heartbeat) {
             while !self.is_time_up() {
                 self.pause(scale / 2).await;
                 self.extend(hold).await;
             }
+        }
+    }
+
+    /// Its UNLOCK misses a minority, and its heartbeat then keeps the hold there. Each time, the
+    /// proxy dies before it can clean up.
+    async fn leave_behind(&self, hold: usize) {
+        let (fleet, proxy) = (&self.client.fleet, self.proxy.get());
+        let (world, settings) = (&fleet.world, || fleet.proxies[proxy].settings.get());
+        self.pause(self.plan.pace).await;
+        for master in (0..(fleet.masters.len() - 1) / 2).filter(|_| !self.is_time_up()) {
+            let length = world.scenario.scale / 2;
+            fleet.apply(Fault::Cut {
+                proxy,
+                master,
+                length,
+            });
+        }
+        let connect = || Connection::to(&fleet.proxies[proxy].workers()[0]);
+        self.client.unlock(&connect(), hold).await;
+        while !self.is_time_up() {
+            let settings = settings();
+            fleet.apply(Fault::RestartProxy { proxy, settings });
+            world.executor.sleep(settings.max_ttl / 3).await;
+            (self
+                .client
+                .extend(&connect(), hold, settings.max_ttl, " RESET"))
+            .await;
         }
     }
 

@@ -69,6 +69,10 @@ pub struct Hold {
 }
 
 impl Hold {
+    pub fn is_valid_at(&self, time: Micros) -> bool {
+        time < self.end.min(self.given_up.unwrap_or(self.end))
+    }
+
     pub fn title(&self) -> String {
         format!("{} = {}", NAMES[self.name].name, &self.token[34..])
     }
@@ -86,6 +90,14 @@ pub enum Broken {
     /// A master that lost a valid lease's key gave that lock to another, or lengthened a key
     /// that a snapshot had brought back.
     EarlyVote,
+    /// A quorum of masters that vote have nothing that would keep a rival from a valid lease.
+    LeaseUnprotected,
+    /// A quorum of masters that vote would extend a lease whose lock has been another's since.
+    OldLeaseHasQuorum,
+    /// A quorum of masters that vote would take a fence below one that was granted.
+    MarkLost,
+    /// A copy outlasts every hold that it could stand for.
+    CopyTooLong,
     /// A proxy deleted a key of a lease that was valid, and that nobody had given up.
     ValidKeyDeleted,
     ReleasedLockLeft,

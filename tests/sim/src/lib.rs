@@ -8,6 +8,7 @@
 //! | The machines | `client`, `fleet`, `proxy`, `network`, `master`, `redis/` |
 //! | What they share | `world`, `history`, `scenario`, `executor`, `dice` |
 
+mod aim;
 mod calm;
 mod client;
 pub mod dice;
@@ -15,6 +16,7 @@ mod executor;
 mod fleet;
 mod habits;
 pub mod history;
+mod invariants;
 mod master;
 pub mod mutations;
 mod network;

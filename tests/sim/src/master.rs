@@ -12,19 +12,40 @@ use smallvec::SmallVec;
 use crate::executor::Micros;
 use crate::history::{Broken, Hold, NAMES};
 use crate::redis::{Entry, Reply, Store};
-use crate::scenario::{Clock, Loss};
+use crate::scenario::{Clock, Fault, Loss};
 use crate::world::World;
 
 /// The master's end of a connection.
 pub trait Peer {
     fn send(self: Rc<Self>, reply: &Reply);
     fn reset(&self);
+    fn proxy(&self) -> usize;
     fn title(&self) -> String;
 }
 
 /// A value and its expiry.
-type Stored = (SmallVec<[u8; 48]>, u64);
+pub type Stored = (SmallVec<[u8; 48]>, u64);
 type Channel = Vec<u8>;
+type Observer = Box<dyn Fn(Event<'_>)>;
+
+/// Something that a master has just done for a proxy.
+#[derive(Clone, Copy)]
+pub struct Event<'a> {
+    pub proxy: usize,
+    /// The name of a repair's step, or `None` if it has set a hold.
+    pub step: Option<&'a [u8]>,
+}
+
+const STATE: &[u8] = b"redlock-proxy:v1:state";
+const LISTS: &[u8] = b"redlock-proxy:v2:lists:lock:";
+
+/// A hold that a master had when it lost data.
+struct Forgotten {
+    token: Vec<u8>,
+    expiry_ms: u64,
+    /// The end of its lease, as far as its client had been told by then.
+    end: Micros,
+}
 
 pub struct Master {
     world: Rc<World>,
@@ -43,10 +64,10 @@ pub struct Master {
     /// The tokens of the holds that it has set, and has heard no more of since. Keys that expire
     /// would otherwise hide a release that never came.
     pub untouched: RefCell<Vec<Vec<u8>>>,
-    /// The tokens that it had when it lost data, and when their keys would have expired.
-    forgotten: RefCell<Vec<(Vec<u8>, u64)>>,
+    forgotten: RefCell<Vec<Forgotten>>,
     /// The values and expiries that a snapshot brought back.
-    restored: RefCell<Vec<Stored>>,
+    pub restored: RefCell<Vec<Stored>>,
+    pub observer: RefCell<Option<Observer>>,
     /// The scripts that it was sent, kept only for a replay.
     pub requests: RefCell<Vec<Vec<Vec<u8>>>>,
 }
@@ -68,6 +89,7 @@ impl Master {
             untouched: RefCell::default(),
             forgotten: RefCell::default(),
             restored: RefCell::default(),
+            observer: RefCell::default(),
             requests: RefCell::default(),
         });
         master.restart();
@@ -88,6 +110,7 @@ impl Master {
             let args: Vec<&[u8]> = request.args(0).collect();
             let reply = match args[..] {
                 [b"SUBSCRIBE", channel] => self.subscribe(peer, channel),
+                [b"CONFIG", b"GET", name] => self.setting(name),
                 _ => self.eval(peer, &args),
             };
             Rc::clone(peer).send(&reply);
@@ -121,6 +144,71 @@ impl Master {
         waits.iter().filter_map(number).max()
     }
 
+    /// Whether the restart guard has admitted it in its present life.
+    pub fn votes(&self) -> bool {
+        let seat = self.state(format!("seat:{} lock:", self.name).as_bytes());
+        let is_of_this_life = seat.starts_with(&format!("{}:", self.store.borrow().run_id));
+        is_of_this_life && seat.contains(" voter ")
+    }
+
+    /// The lists that it has recorded, each as its masters' names, and whether it is still in use.
+    pub fn lists(&self) -> Vec<(String, bool)> {
+        let args: [&[u8]; 5] = [b"ZRANGEBYSCORE", LISTS, b"0", b"+inf", b"WITHSCORES"];
+        let Reply::Array(parts) = self.store.borrow_mut().call(&args) else {
+            return Vec::new();
+        };
+        let list = |pair: &[Reply]| {
+            let names = text_of(&pair[0])
+                .chars()
+                .filter(char::is_ascii_uppercase)
+                .collect();
+            (
+                names,
+                text_of(&pair[1]).parse::<u64>().unwrap() > self.unix_us() / 1000,
+            )
+        };
+        parts.chunks(2).map(list).collect()
+    }
+
+    pub fn mark(&self, name: usize) -> u64 {
+        let bucket = crc32fast::hash(NAMES[name].key.as_bytes()) % 4096;
+        let number = |field: &[u8]| self.state(field).parse().unwrap_or(0);
+        number(bucket.to_string().as_bytes()).max(number(b"lowest"))
+    }
+
+    /// Whether it lost this hold with its data, and its promise has not run out yet.
+    pub fn owes(&self, hold: &Hold) -> bool {
+        self.forgotten.borrow().iter().any(|lost| {
+            lost.token == hold.token.as_bytes()
+                && self.unix_us() / 1000 < lost.expiry_ms
+                && self.world.now() < lost.end.max(hold.first_end)
+                && hold.is_valid_at(self.world.now())
+        })
+    }
+
+    fn state(&self, field: &[u8]) -> String {
+        text_of(&self.store.borrow_mut().call(&[b"HGET", STATE, field]))
+    }
+
+    fn setting(&self, name: &[u8]) -> Reply {
+        let (master, loss) = (self.index(), Loss::RestartFromSnapshot);
+        let is_careless = self
+            .world
+            .scenario
+            .has(|it| *it == Fault::LoseData { master, loss });
+        let value: &[u8] = match name {
+            b"appendonly" => b"yes",
+            b"appendfsync" if is_careless => b"everysec",
+            b"appendfsync" => b"always",
+            _ => b"no",
+        };
+        Reply::Array([name, value].map(|it| Reply::Bulk(it.to_vec())).to_vec())
+    }
+
+    fn index(&self) -> usize {
+        usize::from(self.name as u8 - b'A')
+    }
+
     pub fn flush_scripts(&self) {
         self.script_cache.take();
     }
@@ -130,9 +218,21 @@ impl Master {
     }
 
     pub fn lose_data(&self, loss: Loss) {
-        let holds = (0..NAMES.len()).filter_map(|name| self.lock(name));
-        let tokens = holds.map(|(value, expiry_ms)| (value[..40].to_vec(), expiry_ms));
-        self.forgotten.borrow_mut().extend(tokens);
+        if loss == Loss::RestartWithData {
+            return self.restart();
+        }
+        for (value, expiry_ms) in (0..NAMES.len()).filter_map(|name| self.lock(name)) {
+            let (token, holds) = (value[..40].to_vec(), &self.world.history.borrow().holds);
+            let hold = holds.iter().rfind(|it| it.token.as_bytes() == token);
+            let end = hold.map_or(0, |hold| hold.end);
+            if value[40] == b'|' {
+                (self.forgotten.borrow_mut()).push(Forgotten {
+                    token,
+                    expiry_ms,
+                    end,
+                });
+            }
+        }
         if loss != Loss::FlushAll {
             self.restart();
         }
@@ -173,6 +273,9 @@ impl Master {
             untouched.retain(|token| memmem::find(arg, &token[32..]).is_none());
         }
         drop(untouched);
+        let is_repair = args[1].starts_with(b"-- The steps of a rejoin");
+        let is_list_watched = !is_repair && args.len() > 16 && self.world.scenario.changes_list();
+        let lists_before = is_list_watched.then(|| self.lists());
         let names = self.world.names.iter().copied();
         let before: Vec<_> = names.map(|name| (name, self.lock(name))).collect();
         self.store.borrow_mut().clock_us = self.unix_us();
@@ -185,40 +288,80 @@ impl Master {
             let listening = subscribers.iter().filter(|(name, _)| *name == channel);
             listening.for_each(|(_, peer)| Rc::clone(peer).send(&message));
         }
-        drop(store);
+        drop((store, cache));
         for (name, before) in before {
-            self.record_change(peer, name, before);
+            self.record_change(peer, name, before, is_repair);
+        }
+        for (list, _) in lists_before.unwrap_or_default() {
+            if self.lists().iter().all(|(kept, _)| *kept != list) {
+                self.world.dropped_lists.borrow_mut().push(list);
+            }
+        }
+        if is_repair && !matches!(reply, Reply::Error(_)) {
+            let (master, step) = (self.name, args[3].escape_ascii());
+            self.world
+                .note(|| format!("    {master} runs {step} for {}", peer.title()));
+            self.tell(peer, Some(args[3]));
         }
         reply
     }
 
-    fn check_vote(&self, name: usize, value: &[u8]) {
-        for (token, expiry_ms) in &*self.forgotten.borrow() {
-            let is_valid = |hold: &Hold| {
-                let end = hold.given_up.unwrap_or(hold.end);
-                hold.name == name && hold.token.as_bytes() == token && self.world.now() < end
-            };
-            if self.unix_us() / 1000 < *expiry_ms
-                && !value.starts_with(token)
-                && self.world.history.borrow().holds.iter().any(is_valid)
-            {
-                self.world
-                    .report(Broken::EarlyVote, format!("by {}", self.name));
-            }
+    fn tell(&self, peer: &Rc<dyn Peer>, step: Option<&[u8]>) {
+        if let Some(observer) = &*self.observer.borrow() {
+            let proxy = peer.proxy();
+            observer(Event { proxy, step });
         }
     }
 
-    fn record_change(&self, peer: &Rc<dyn Peer>, name: usize, before: Option<Stored>) {
+    fn check_vote(&self, name: usize, value: &[u8]) {
+        let is_wronged = |hold: &Hold| {
+            hold.name == name && !value.starts_with(hold.token.as_bytes()) && self.owes(hold)
+        };
+        if !self.forgotten.borrow().is_empty()
+            && self.world.history.borrow().holds.iter().any(is_wronged)
+        {
+            self.world
+                .report(Broken::EarlyVote, format!("by {}", self.name));
+        }
+    }
+
+    fn record_expiry(&self, name: usize, expiry_ms: u64, is_copy: bool) {
+        let (world, latest) = (&self.world, &self.world.latest_expiries[name]);
+        let left = ((expiry_ms + 1) * 1000).saturating_sub(self.unix_us());
+        if name == 0 {
+            world.expiries[self.index()].set(world.now() + left);
+        }
+        if is_copy && !world.scenario.clocks_jump() {
+            let timeout = world.scenario.all_settings().map(|it| it.timeout).max();
+            let max_ttl = world.scenario.all_settings().map(|it| it.max_ttl).max();
+            let allowed = timeout.unwrap() * 21 / 10 + max_ttl.unwrap() / 25 + 5000;
+            if world.now() + left > latest.get() + allowed {
+                world.report(Broken::CopyTooLong, format!("on {}", self.name));
+            }
+        }
+        latest.set(latest.get().max(world.now() + left));
+    }
+
+    fn record_change(
+        &self,
+        peer: &Rc<dyn Peer>,
+        name: usize,
+        before: Option<Stored>,
+        is_repair: bool,
+    ) {
         let after = self.lock(name);
-        if let (0, Some((_, expiry_ms))) = (name, &after) {
-            let left = ((expiry_ms + 1) * 1000).saturating_sub(self.unix_us());
-            self.world.expiries[usize::from(self.name as u8 - b'A')].set(self.world.now() + left);
+        if let Some((_, expiry_ms)) = after.as_ref().filter(|_| before != after) {
+            self.record_expiry(name, *expiry_ms, is_repair);
         }
         let verb = match (&before, &after) {
             _ if before == after => return,
+            (_, Some(_)) if is_repair => "is given",
+            (_, None) if is_repair && !self.votes() => "drops",
+            // A heal has only marked a copy.
+            (Some(_), Some((new, _))) if new[40] == b'?' => "keeps",
             (Some(old_hold @ (old, _)), Some((new, _))) if old == new => {
                 self.lengthened_at[name].set(self.world.now());
-                if self.restored.borrow().contains(old_hold) {
+                if self.restored.borrow().contains(old_hold) && !self.votes() {
                     self.world
                         .report(Broken::EarlyVote, format!("by {}", self.name));
                 }
@@ -228,6 +371,7 @@ impl Master {
                 let token = (value[40] == b'|').then(|| value[..40].to_vec());
                 self.untouched.borrow_mut().extend(token);
                 self.check_vote(name, value);
+                self.tell(peer, None);
                 "sets"
             }
             (Some((value, _)), None) if value[40] == b'|' => {
@@ -246,5 +390,12 @@ impl Master {
             let (master, name, peer) = (self.name, NAMES[name].name, peer.title());
             format!("    {master} {verb} {name} = {token} ({left} ms) for {peer}")
         });
+    }
+}
+
+fn text_of(reply: &Reply) -> String {
+    match reply {
+        Reply::Bulk(text) => String::from_utf8_lossy(text).into_owned(),
+        _ => String::new(),
     }
 }

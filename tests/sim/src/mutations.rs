@@ -3,6 +3,7 @@
 use redlock_proxy::lock::simulation::Rule;
 
 use crate::history::Broken::{self, *};
+use crate::scenario::Scenario;
 use Change::{Both, Lua, Rust};
 
 pub struct Mutation {
@@ -12,6 +13,26 @@ pub struct Mutation {
     pub breaks: &'static [Broken],
     /// Where the test starts its search. It is a seed that an earlier search found, to save time.
     pub first_seed: u64,
+    /// Scenarios that fail this have no use for the rule, so a search passes over them.
+    pub is_needed_in: fn(&Scenario) -> bool,
+}
+
+impl Mutation {
+    const fn in_losses(self) -> Self {
+        let is_needed_in = Scenario::loses_data;
+        Self {
+            is_needed_in,
+            ..self
+        }
+    }
+
+    const fn in_changes(self) -> Self {
+        let is_needed_in = Scenario::changes_list;
+        Self {
+            is_needed_in,
+            ..self
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -33,10 +54,13 @@ const fn without(
         change,
         breaks,
         first_seed,
+        is_needed_in: |_| true,
     }
 }
 
-const GUARD: &[Broken] = &[TwoHolders, EarlyVote];
+const GUARD: &[Broken] = &[TwoHolders, EarlyVote, LeaseUnprotected];
+const REVIVAL: &[Broken] = &[ExtendSpansGrant, OldLeaseHasQuorum];
+const MARKS: &[Broken] = &[FallingFence, MarkLost];
 const OVERLAP: &[Broken] = &[TwoHolders, ExtendSpansGrant];
 
 /// In the order of the table in `docs/lock-internals.md`.
@@ -119,11 +143,22 @@ pub const MUTATIONS: &[Mutation] = &[
         515,
     ),
     without(
+        "rule-out",
+        Lua(
+            "  local copy_of = is_copy",
+            "  do return DONE end local copy_of = is_copy",
+        ),
+        &[ValidKeyDeleted],
+        0,
+    )
+    .in_losses(),
+    without(
         "guard-wait",
         Lua("now >= since + wait and", "true and"),
         GUARD,
         44,
-    ),
+    )
+    .in_losses(),
     without(
         "marker-in-scripts",
         Lua(
@@ -132,7 +167,8 @@ pub const MUTATIONS: &[Mutation] = &[
         ),
         GUARD,
         55,
-    ),
+    )
+    .in_losses(),
     without(
         "no-extension-while-waiting",
         Both(
@@ -142,8 +178,89 @@ pub const MUTATIONS: &[Mutation] = &[
         ),
         GUARD,
         345,
-    ),
-    without("second-reading", Rust(Rule::SecondReading), GUARD, 8700),
-    without("longest-wait", Rust(Rule::LongestWait), GUARD, 9577),
+    )
+    .in_losses(),
+    without("second-reading", Rust(Rule::SecondReading), GUARD, 8700).in_losses(),
+    without("longest-wait", Rust(Rule::LongestWait), GUARD, 9577).in_losses(),
+    without(
+        "lowest-mark",
+        Lua("if known_founders == '' and", "if false and"),
+        MARKS,
+        0,
+    )
+    .in_losses(),
     without("keep-tickets", Rust(Rule::KeepTickets), &[NoProgress], 0),
+    without(
+        "sign-of-life",
+        Lua(
+            "call('EXISTS', 'redlock-proxy:v1:live:' .. first) == 0",
+            "false",
+        ),
+        &[NoProgress],
+        0,
+    ),
+    without(
+        "claim",
+        Lua("if claimant ~= repairer and", "if false and"),
+        GUARD,
+        0,
+    )
+    .in_losses(),
+    without(
+        "not-yet-voting",
+        Lua("voter == '' and history == 'voter'", "false"),
+        &[ValidKeyDeleted, LeaseUnprotected, TwoHolders],
+        0,
+    )
+    .in_losses(),
+    without("late-votes", Rust(Rule::WaitForLateVotes), GUARD, 0).in_losses(),
+    without(
+        "drop-old-holds",
+        Rust(Rule::DropOldHolds),
+        &[ExtendSpansGrant, OldLeaseHasQuorum, ReleasedLockLeft],
+        0,
+    )
+    .in_losses(),
+    without("quorum-of-sources", Rust(Rule::QuorumOfSources), GUARD, 0).in_losses(),
+    without(
+        "voting-sources",
+        Lua("voter ~= '' and not votes", "false"),
+        GUARD,
+        0,
+    )
+    .in_losses(),
+    without(
+        "unconfirmed-copies",
+        Rust(Rule::UnconfirmedCopies),
+        REVIVAL,
+        0,
+    )
+    .in_losses(),
+    without(
+        "absolute-expiries",
+        Rust(Rule::AbsoluteExpiries),
+        &[CopyTooLong],
+        0,
+    )
+    .in_losses(),
+    without(
+        "read-again",
+        Rust(Rule::ReadSourcesAgain),
+        &[ReleasedLockLeft],
+        0,
+    )
+    .in_losses(),
+    without("copy-marks", Rust(Rule::CopyMarks), MARKS, 0).in_losses(),
+    without("durable-settings", Rust(Rule::DurableSettings), GUARD, 0).in_losses(),
+    without("one-at-a-time", Rust(Rule::OneMasterAtATime), GUARD, 0).in_changes(),
+    without(
+        "no-third-list",
+        Both(Rule::NoThirdList, "(is_listed or not has_stranger)", "true"),
+        GUARD,
+        0,
+    )
+    .in_changes(),
+    without("list-wait", Rust(Rule::ListWait), GUARD, 0).in_changes(),
+    without("settle-marks", Rust(Rule::SettleMarks), MARKS, 0).in_changes(),
+    without("demotion", Rust(Rule::Demotion), REVIVAL, 0).in_changes(),
 ];

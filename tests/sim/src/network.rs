@@ -175,6 +175,10 @@ impl Peer for Connection {
         self.wake_reader();
     }
 
+    fn proxy(&self) -> usize {
+        self.route.proxy
+    }
+
     fn title(&self) -> String {
         let state = if self.is_reset.get() {
             ", by a dead connection"

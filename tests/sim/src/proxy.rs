@@ -109,14 +109,17 @@ impl Proxy {
     fn pool(&self, settings: Settings) -> Arc<config::Pool> {
         self.settings.set(settings);
         let master = |route: &Rc<Route>| format!("'{0}.invalid:1 {0}'", route.master.name);
-        let masters: Vec<_> = self.routes.iter().map(master).collect();
+        let listed = (0..self.routes.len()).filter(|index| settings.lists(*index));
+        let masters: Vec<_> = listed.map(|index| master(&self.routes[index])).collect();
         let file = format!(
             "main: {{listen: '127.0.0.1:1', allow_commands: [LOCKBREAK], locks: {{masters: [{}], \
-             timeout: {}, max_ttl: {}, restart_guard: '{}'}}}}",
+             timeout: {}, max_ttl: {}, restart_guard: '{}', rejoin: {}, durable: {}}}}}",
             masters.join(", "),
             settings.timeout / MS,
             settings.max_ttl / MS,
             self.world.scenario.guard,
+            self.world.scenario.rejoins,
+            self.world.scenario.is_durable,
         );
         let mut config = config::parse(file.as_bytes(), &NoFiles).unwrap();
         config.pools.remove(0)

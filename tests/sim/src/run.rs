@@ -7,15 +7,18 @@ use std::rc::Rc;
 use futures::future::join_all;
 use redlock_proxy::lock::simulation;
 
+use crate::aim::aim;
+use crate::dice::Dice;
 use crate::executor::{Executor, Micros};
 use crate::fleet::Fleet;
 use crate::habits::User;
 use crate::history::{Broken, NAMES, Violation};
+use crate::master::Event;
 use crate::mutations::{Change, Mutation};
 use crate::redis::Scripts;
 use crate::scenario::Scenario;
 use crate::world::World;
-use crate::{calm, safety};
+use crate::{calm, invariants, safety};
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Outcome {
@@ -70,6 +73,8 @@ impl Simulator {
             has_faults: Cell::new(true),
             expiries: vec![Cell::default(); scenario.masters.len()],
             names: (0..NAMES.len()).filter(is_used).collect(),
+            latest_expiries: Default::default(),
+            dropped_lists: RefCell::default(),
             settles_at: Cell::default(),
             transcript: keeps_transcript.then(RefCell::default),
         });
@@ -116,6 +121,11 @@ async fn direct(fleet: Rc<Fleet>, is_over: Rc<Cell<bool>>) {
         calmed.has_faults.set(false);
     });
     world.disturb_until(scenario.length);
+    if invariants::are_at_risk(scenario) {
+        observe_masters(&fleet);
+        let watch = invariants::watch(Rc::clone(&fleet));
+        world.executor.spawn(&Rc::default(), Box::pin(watch));
+    }
     let clients = scenario.clients.iter().cloned();
     join_all(clients.map(|plan| User::work(Rc::clone(&fleet), plan))).await;
     world.executor.sleep_until(scenario.length + 1).await;
@@ -123,4 +133,19 @@ async fn direct(fleet: Rc<Fleet>, is_over: Rc<Cell<bool>>) {
         calm::check(&fleet).await;
     }
     is_over.set(true);
+}
+
+fn observe_masters(fleet: &Rc<Fleet>) {
+    for (index, master) in fleet.masters.iter().enumerate() {
+        let (fleet, stale) = (Rc::clone(fleet), RefCell::default());
+        let dice = Dice::new(fleet.world.scenario.seed, "aim", index);
+        master
+            .observer
+            .replace(Some(Box::new(move |event: Event<'_>| {
+                if let Some(step) = event.step {
+                    invariants::after_step(&fleet, index, step, &mut stale.borrow_mut());
+                }
+                aim(&fleet, &dice, index, event);
+            })));
+    }
 }

@@ -49,6 +49,9 @@ pub fn search(
                 return;
             }
             let scenario = Scenario::from_seed(seed);
+            if mutation.is_some_and(|it| !(it.is_needed_in)(&scenario)) {
+                continue;
+            }
             let outcome = simulator.run(&scenario);
             let mut findings = findings.lock().unwrap();
             findings.seeds += 1;

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use crate::dice::Dice;
 use crate::executor::{Executor, Micros, Thread};
-use crate::history::{Broken, History, Violation};
+use crate::history::{Broken, History, NAMES, Violation};
 use crate::redis::Scripts;
 use crate::scenario::Scenario;
 
@@ -22,6 +22,10 @@ pub struct World {
     pub names: Vec<usize>,
     /// For each master, when the first name's key runs out there. Delays are aimed at these.
     pub expiries: Vec<Cell<Micros>>,
+    /// For each name, the latest that its key has been set to run out anywhere.
+    pub latest_expiries: [Cell<Micros>; NAMES.len()],
+    /// The lists that have ended in a pause, after which fences rest on the masters' clocks.
+    pub dropped_lists: RefCell<Vec<String>>,
     /// Kept only for a replay.
     pub transcript: Option<RefCell<Vec<(Micros, String)>>>,
 }

@@ -87,7 +87,11 @@ fn the_proxys_batches_get_the_same_replies() {
         let long = MINUTE_MS * 1000 * 100;
         for proxy in &mut scenario.proxies {
             let (timeout, max_ttl) = (MINUTE_MS * 1000, long * 2);
-            proxy.settings = Settings { timeout, max_ttl };
+            proxy.settings = Settings {
+                timeout,
+                max_ttl,
+                left_out: 0,
+            };
         }
         for client in &mut scenario.clients {
             (client.ttl, client.waits, client.keeps_alive) = (long, 0.0, 0.0);

@@ -147,6 +147,9 @@ impl Store {
                     scores.extract_if(.., |_, score| *score <= most).count() as i64
                 }))
             }
+            [b"SCAN", cursor, b"MATCH", [start @ .., b'*'], b"COUNT", _] => {
+                self.scan(number(cursor)?, start)
+            }
             [b"PUBLISH", channel, message] => {
                 self.published.push((channel.to_vec(), message.to_vec()));
                 Integer(0)
@@ -178,12 +181,29 @@ impl Store {
         Ok(old.unwrap_or_else(|| Status("OK".to_owned())))
     }
 
+    /// In two pages, so that keys come and go during a scan.
+    fn scan(&mut self, cursor: i64, start: &[u8]) -> Reply {
+        let is_on_page = |key: &&Text| key.starts_with(start) && key.len() as i64 % 2 == cursor;
+        let mut keys: Vec<_> = self.entries.keys().filter(is_on_page).cloned().collect();
+        keys.retain(|key| self.live(key).is_some());
+        keys.sort();
+        let has_more = |key: &Text| cursor == 0 && key.starts_with(start) && key.len() % 2 == 1;
+        let next = u8::from(self.entries.keys().any(has_more));
+        Array(vec![
+            digits(next),
+            Array(keys.into_iter().map(Bulk).collect()),
+        ])
+    }
+
     fn info(&self, section: &[u8]) -> String {
         let id = &self.run_id;
         match section {
             b"server" => format!("# Server\r\nrun_id:{id}\r\n"),
-            b"replication" => format!("# Replication\r\nrole:master\r\nmaster_replid:{id}\r\n"),
+            b"replication" => format!(
+                "# Replication\r\nrole:master\r\nmaster_replid:{id}\r\nmaster_replid2:0\r\n"
+            ),
             b"memory" => "# Memory\r\nmaxmemory:0\r\nmaxmemory_policy:noeviction\r\n".to_owned(),
+            b"commandstats" => "# Commandstats\r\n".to_owned(),
             _ => "# Cluster\r\ncluster_enabled:0\r\n".to_owned(),
         }
     }

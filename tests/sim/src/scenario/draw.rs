@@ -10,7 +10,7 @@ use crate::history::{FIRST_OF_CROWD, NAMES};
 
 /// No clock ticks faster than the slowest by more than this: the default `clock_drift_factor`.
 const MAX_DRIFT_PPM: u64 = 10_000;
-const LOSSES: [Loss; 3] = [
+pub const LOSSES: [Loss; 3] = [
     Loss::RestartEmpty,
     Loss::RestartFromSnapshot,
     Loss::FlushAll,
@@ -30,6 +30,8 @@ impl Scenario {
         let mut scenario = Self {
             seed,
             guard: dice.pick(&["auto", "auto", "auto", "strict", "off"]),
+            rejoins: dice.chance(0.6),
+            is_durable: false,
             masters: vec![Clock::default(); dice.pick(&[1, 2, 3, 3, 3, 3, 3, 3, 3, 3, 4, 5])],
             proxies: Vec::new(),
             clients: Vec::new(),
@@ -42,6 +44,7 @@ impl Scenario {
             slow_chance: dice.pick(&[0.0, 0.0, 0.15, 0.3, 0.5]),
             break_chance: sometimes(&[0.0, 0.005, 0.03, 0.1]),
             interrupt_chance: sometimes(&[0.0, 0.0, 0.0005, 0.003]),
+            aim_chance: 0.0,
         };
         scenario.add_proxies(dice);
         scenario.add_clients(dice);
@@ -52,10 +55,12 @@ impl Scenario {
             4..6 => scenario.hurry(),
             6..17 if scale < 100 * MS => scenario.sharpen(dice),
             17..23 if scenario.masters.len() > 2 => scenario.forget(dice),
+            23..30 if scenario.masters.len() > 2 => scenario.restart_masters(dice),
+            30..33 if scenario.masters.len() > 2 && scale < 100 * MS => scenario.change_list(dice),
             _ => {}
         }
         // The guard's probes are most of a run's cost, and matter little where nothing is lost.
-        if !scenario.loses_data() && dice.chance(0.9) {
+        if !scenario.loses_data() && !scenario.changes_list() && dice.chance(0.9) {
             scenario.guard = "off";
         }
         scenario
@@ -88,6 +93,7 @@ impl Scenario {
                     } else {
                         max_ttl
                     },
+                    left_out: 0,
                 },
                 delays: self.masters.iter().map(|_| [delay(), delay()]).collect(),
             });
@@ -117,6 +123,8 @@ impl Scenario {
                 extends: dice.pick(&[0.0, 0.0, 0.5, 0.8, 0.95]),
                 overstays: dice.pick(&[0.0, 0.0, 0.2, 0.7]),
                 forgets_heartbeat: 0.0,
+                abandons: 0.0,
+                is_unlucky: 0.0,
                 hangs_up,
                 breaks_locks,
             });
@@ -276,13 +284,17 @@ impl Scenario {
     fn forget(&mut self, dice: &Dice) {
         self.faults.clear();
         self.keep_three_masters();
-        self.guard = "auto";
+        (self.guard, self.rejoins) = ("auto", dice.chance(0.2));
         (self.length, self.slow_chance) = (self.scale * 16, dice.pick(&[0.0, 0.3]));
         self.late_chance /= 4.0;
         self.proxies.resize(2, self.proxies[0].clone());
         for proxy in &mut self.proxies {
             let (timeout, max_ttl) = (self.scale * 2, self.scale * 4);
-            proxy.settings = Settings { timeout, max_ttl };
+            proxy.settings = Settings {
+                timeout,
+                max_ttl,
+                left_out: 0,
+            };
         }
         self.clients.resize(2, self.clients[0].clone());
         for (id, client) in self.clients.iter_mut().enumerate() {
@@ -327,7 +339,7 @@ impl Scenario {
             .for_each(|clock| clock.offset_us %= self.scale as i64);
     }
 
-    fn keep_three_masters(&mut self) {
+    pub(super) fn keep_three_masters(&mut self) {
         self.masters.truncate(3);
         self.proxies
             .iter_mut()

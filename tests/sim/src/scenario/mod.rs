@@ -1,6 +1,7 @@
 //! All that a seed decides before a run: the machines, the links, the clients and the faults.
 
 mod draw;
+mod maintenance;
 
 use crate::executor::Micros;
 
@@ -11,6 +12,9 @@ const LONG_TTL: u64 = 100;
 pub struct Scenario {
     pub seed: u64,
     pub guard: &'static str,
+    pub rejoins: bool,
+    /// The setting. A master that ever restarts from a snapshot says that it is not.
+    pub is_durable: bool,
     pub masters: Vec<Clock>,
     pub proxies: Vec<ProxyPlan>,
     pub clients: Vec<ClientPlan>,
@@ -31,6 +35,8 @@ pub struct Scenario {
     pub break_chance: f64,
     /// The chance that a proxy's thread stands still just as it reads its clock or writes.
     pub interrupt_chance: f64,
+    /// The chance that a master loses its data just after a vote. Faults at a repair's steps follow it.
+    pub aim_chance: f64,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
@@ -68,6 +74,14 @@ pub struct ProxyPlan {
 pub struct Settings {
     pub timeout: Micros,
     pub max_ttl: Micros,
+    /// A bit for each master that is not in the list.
+    pub left_out: u8,
+}
+
+impl Settings {
+    pub fn lists(&self, master: usize) -> bool {
+        self.left_out >> master & 1 == 0
+    }
 }
 
 /// Each `f64` is the chance of doing that.
@@ -91,6 +105,10 @@ pub struct ClientPlan {
     pub overstays: f64,
     /// Goes on extending a lock that it has released.
     pub forgets_heartbeat: f64,
+    /// Never releases the lock.
+    pub abandons: f64,
+    /// Leaves a released hold on a minority, and keeps it there.
+    pub is_unlucky: f64,
     pub hangs_up: f64,
     pub breaks_locks: f64,
 }
@@ -149,6 +167,8 @@ pub enum Fault {
 pub enum Loss {
     RestartEmpty,
     RestartFromSnapshot,
+    /// Nothing is lost, but the proxies cannot know that.
+    RestartWithData,
     FlushAll,
 }
 
@@ -179,6 +199,11 @@ impl Scenario {
 
     pub fn loses_data(&self) -> bool {
         self.has(|fault| matches!(fault, Fault::LoseData { .. }))
+    }
+
+    pub fn changes_list(&self) -> bool {
+        let first = self.proxies[0].settings.left_out;
+        self.all_settings().any(|it| it.left_out != first)
     }
 
     pub fn has(&self, test: impl Fn(&Fault) -> bool) -> bool {

@@ -1,0 +1,66 @@
+//! A hold as one master stores it, for the code that copies holds from master to master.
+
+use super::token::Token;
+
+const TOKEN_LENGTH: usize = 40;
+const REVISION_LENGTH: usize = 24;
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Hold {
+    pub token: Token,
+    pub owner: Vec<u8>,
+    /// Otherwise it is a copy, which blocks rivals but cannot be extended.
+    pub is_confirmed: bool,
+}
+
+impl Hold {
+    /// `None` for a foreign value, and for a reservation, which is nobody's lock.
+    pub fn parse(value: &[u8]) -> Option<Self> {
+        let (token, rest) = value.split_at_checked(TOKEN_LENGTH)?;
+        let after_revision = rest.strip_prefix(b"?").map(|it| it.get(REVISION_LENGTH..));
+        Some(Self {
+            token: Token::parse(token)?,
+            owner: (after_revision.unwrap_or(Some(rest))?.strip_prefix(b"|")?).to_vec(),
+            is_confirmed: after_revision.is_none(),
+        })
+    }
+
+    pub fn value(&self) -> Vec<u8> {
+        let mut value = self.token.text().to_vec();
+        if !self.is_confirmed {
+            // A heal puts its own revision here.
+            value.push(b'?');
+            value.extend([b'0'; REVISION_LENGTH]);
+        }
+        value.push(b'|');
+        value.extend(&self.owner);
+        value
+    }
+
+    pub fn unconfirmed(&self) -> Self {
+        Self {
+            is_confirmed: false,
+            ..self.clone()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn holds_and_copies_are_told_from_reservations() {
+        let (token, revision) = ("0a".repeat(20), "0".repeat(24));
+        let parse = |rest: &str| Hold::parse(format!("{token}{rest}").as_bytes());
+        let hold = parse("|a|b").unwrap();
+        assert!(hold.is_confirmed && hold.owner == b"a|b");
+        assert_eq!(hold.value(), format!("{token}|a|b").as_bytes());
+        let copy = format!("{token}?{revision}|a|b");
+        assert_eq!(hold.unconfirmed().value(), copy.as_bytes());
+        assert_eq!(Hold::parse(copy.as_bytes()), Some(hold.unconfirmed()));
+        for other in ["", "?", "?|", &format!("?{revision}0000000000000001")] {
+            assert_eq!(parse(other), None);
+        }
+    }
+}

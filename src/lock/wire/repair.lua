@@ -1,0 +1,151 @@
+-- The steps of a rejoin, and of the end of a change of the list. docs/maintenance.md has the
+-- protocol, and docs/stored-layout.md the keys.
+--
+-- Every step first checks that the master is still as the proxy found it. `voter` is its field in
+-- the state, or '' if it must not vote yet. `repairer` is the id of this repair if that has claimed
+-- the master, and '' otherwise.
+
+local step, master_name, prefix, marker, voter = ARGV[1], ARGV[2], ARGV[3], ARGV[4], ARGV[5]
+local repairer, claim_life = ARGV[6], ARGV[7]
+local FIRST = 8
+
+local call = redis.call
+local STATE = 'redlock-proxy:v1:state'
+local LISTS = 'redlock-proxy:v2:lists:' .. prefix
+local RECORDS = {
+  waits = 'redlock-proxy:v1:waits',
+  timeouts = 'redlock-proxy:v2:timeouts',
+  lists = LISTS,
+}
+local SEAT = 'seat:' .. master_name .. ' ' .. prefix
+local KEPT, REPAIRER = 'kept:' .. SEAT, 'repairer:' .. SEAT
+
+local seat, votes, claim, kept, top, lowest =
+  unpack(call('HMGET', STATE, SEAT, voter, REPAIRER, KEPT, 'top', 'lowest'))
+local life, stored_marker, history = string.match(seat or '', '^(%S+) (%x+) %d+ %d+ (%a+) ')
+local clock = call('TIME')
+local now = clock[1] * 1000 + math.floor(clock[2] / 1000)
+
+if voter ~= '' and not votes then
+  return { err = 'CHANGED it no longer votes' }
+elseif voter == '' and stored_marker ~= marker then
+  return { err = 'CHANGED it has lost its data again' }
+elseif voter == '' and history == 'voter' then
+  return { err = 'CHANGED it votes already' }
+elseif repairer ~= '' then
+  local claimant, claimed_until = string.match(claim or '- 0', '(%S+) (%d+)')
+  if claimant ~= repairer and (step ~= 'claim' or tonumber(claimed_until) > now) then
+    return { err = 'CHANGED another worker has claimed it' }
+  end
+  call('HSET', STATE, REPAIRER, string.format('%s %.0f', repairer, now + claim_life))
+end
+
+local function is_proxys(value)
+  local token = string.match(value or '', '^([0-9a-f]+)[|?]')
+  return token and #token == 40
+end
+
+local steps = {}
+
+function steps.claim()
+  return 0
+end
+
+function steps.time()
+  return now
+end
+
+function steps.scan(cursor, pattern)
+  return call('SCAN', cursor, 'MATCH', pattern, 'COUNT', '1000')
+end
+
+-- For each key, its hold or '', and with `detail` of 'times' the time that it has left.
+function steps.read(detail, ...)
+  local keys, reply = { ... }, {}
+  for index, value in ipairs(call('MGET', ...)) do
+    reply[#reply + 1] = value and is_proxys(value) and value or ''
+    if detail == 'times' then
+      reply[#reply + 1] = value and call('PTTL', keys[index]) or 0
+    end
+  end
+  return reply
+end
+
+-- Takes a key, a value and when that expires, again and again. An empty value drops the hold.
+function steps.write()
+  call('HDEL', STATE, KEPT)
+  for at = FIRST, #ARGV, 3 do
+    local key, value, expiry = ARGV[at], ARGV[at + 1], ARGV[at + 2]
+    local ttl = expiry - now
+    if is_proxys(call('MGET', key)[1]) then
+      call('DEL', key)
+    end
+    if value ~= '' and ttl > 0 and not call('SET', key, value, 'NX', 'PX', ttl) then
+      return { err = 'ERR another program has a key there that a lock needs' }
+    end
+  end
+  return 0
+end
+
+-- Takes a key, a confirmed hold, and the same as a copy, again and again.
+function steps.demote()
+  for at = FIRST, #ARGV, 3 do
+    local key = ARGV[at]
+    if call('MGET', key)[1] == ARGV[at + 1] then
+      call('SET', key, ARGV[at + 2], 'PX', math.max(call('PTTL', key), 1))
+    end
+  end
+  return 0
+end
+
+-- The top mark, and then each record's kind, text, time left and time of lapse.
+function steps.records()
+  local reply = { top or '0' }
+  for _, kind in ipairs({ 'waits', 'timeouts', 'lists' }) do
+    local members = call('ZRANGEBYSCORE', RECORDS[kind], '0', '+inf', 'WITHSCORES')
+    for index = 1, #members, 2 do
+      local lapse = tonumber(members[index + 1])
+      reply[#reply + 1] = { kind, members[index], math.max(lapse - now, 0), lapse }
+    end
+  end
+  return reply
+end
+
+-- Takes a record's kind, text and time left, again and again.
+function steps.write_records()
+  for at = FIRST, #ARGV, 3 do
+    call('ZADD', RECORDS[ARGV[at]], 'GT', now + ARGV[at + 2], ARGV[at + 1])
+  end
+  return 0
+end
+
+function steps.raise_marks(mark)
+  if mark > (lowest or '') then
+    call('HSET', STATE, 'lowest', mark, 'top', mark > (top or '') and mark or top)
+  end
+  return 0
+end
+
+-- The next probe finds it a voter that had no wait.
+function steps.admit()
+  call('HSET', STATE, SEAT, life .. ' ' .. marker .. ' 0 0 voter ')
+  return call('HDEL', STATE, KEPT, REPAIRER)
+end
+
+function steps.admit_if_kept()
+  return kept == marker and steps.admit() or { err = 'CHANGED a rejoin has begun on it' }
+end
+
+-- Unless a proxy has used that list here since it lapsed.
+function steps.forget_list(list, lapse)
+  local lists = call('ZRANGEBYSCORE', LISTS, lapse, '+inf', 'WITHSCORES')
+  for index = 1, #lists, 2 do
+    if lists[index] == list and tonumber(lists[index + 1]) == tonumber(lapse) then
+      call('ZREM', LISTS, list)
+      call('HDEL', STATE, 'voter:' .. string.sub(redis.sha1hex(marker .. list), 1, 24))
+    end
+  end
+  return 0
+end
+
+return steps[step](unpack(ARGV, FIRST))

@@ -1,0 +1,125 @@
+//! What must hold of the masters' data at every moment, for the promises to be kept.
+//!
+//! A client sees harm only if a rival happens to come just then. These checks see the opening itself.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use crate::fleet::Fleet;
+use crate::history::{Broken, Hold};
+use crate::master::{Master, Stored};
+use crate::scenario::Scenario;
+
+/// With one list and no loss of data, the clients' own history shows enough.
+pub fn are_at_risk(scenario: &Scenario) -> bool {
+    let breaks_locks = scenario.clients.iter().any(|it| it.breaks_locks > 0.0);
+    (scenario.loses_data() || scenario.changes_list()) && !scenario.clocks_jump() && !breaks_locks
+}
+
+pub async fn watch(fleet: Rc<Fleet>) {
+    let world = &fleet.world;
+    while world.has_faults.get() {
+        world.executor.sleep(world.scenario.scale / 3).await;
+        check(&fleet);
+    }
+}
+
+/// `stale` has the copies that no other master had any more when they were written.
+pub fn after_step(fleet: &Fleet, master: usize, step: &[u8], stale: &mut Vec<Stored>) {
+    let (world, master) = (&fleet.world, &fleet.masters[master]);
+    for name in world.names.iter().copied() {
+        let Some(stored @ (value, _)) = &master.lock(name) else {
+            continue;
+        };
+        let has_it =
+            |other: &&Rc<Master>| other.lock(name).is_some_and(|it| it.0[..40] == value[..40]);
+        if step == b"write"
+            && fleet.masters.iter().filter(has_it).count() == 1
+            && !is_for_several(value)
+        {
+            stale.push(stored.clone());
+        }
+        let is_released =
+            |hold: &Hold| hold.is_released && value.starts_with(hold.token.as_bytes());
+        if step == b"admit"
+            && (stale.contains(stored) || master.restored.borrow().contains(stored))
+            && fleet.masters.iter().filter(has_it).count() == 1
+            && world.history.borrow().holds.iter().any(is_released)
+        {
+            world.report(
+                Broken::ReleasedLockLeft,
+                format!("on {}, as it rejoins", master.name),
+            );
+        }
+    }
+    if step == b"claim" {
+        stale.clear();
+    } else if step.starts_with(b"admit") || step == b"forget_list" {
+        check(fleet);
+    }
+}
+
+fn check(fleet: &Fleet) {
+    let mut voters_by_list = BTreeMap::<_, Vec<&Master>>::new();
+    for master in fleet.masters.iter().filter(|master| master.votes()) {
+        for (list, _) in master
+            .lists()
+            .into_iter()
+            .filter(|(_, is_in_use)| *is_in_use)
+        {
+            voters_by_list.entry(list).or_default().push(master);
+        }
+    }
+    // Masters that were removed keep their record of it a little longer.
+    voters_by_list.retain(|list, _| !fleet.world.dropped_lists.borrow().contains(list));
+    for (list, voters) in &voters_by_list {
+        for name in fleet.world.names.iter().copied() {
+            if let Some((broken, hold)) = fault_of(fleet, name, voters, list.len() / 2 + 1) {
+                fleet
+                    .world
+                    .report(broken, format!("{hold}, under the list {list}"));
+            }
+        }
+    }
+}
+
+fn fault_of(
+    fleet: &Fleet,
+    name: usize,
+    voters: &[&Master],
+    quorum: usize,
+) -> Option<(Broken, String)> {
+    let (world, history) = (&fleet.world, fleet.world.history.borrow());
+    let holds = || history.holds.iter().filter(|hold| hold.name == name);
+    let value_of = |master: &Master| master.lock(name).unwrap_or_default().0;
+    let values: Vec<_> = voters.iter().map(|master| value_of(master)).collect();
+    let (last_asked, highest) = (
+        holds().map(|it| it.asked).max()?,
+        holds().max_by_key(|it| it.fence)?,
+    );
+    for hold in holds() {
+        let has = |value: &[u8]| value.starts_with(hold.token.as_bytes());
+        if hold.is_valid_at(world.now()) {
+            let lacking = voters.iter().zip(&values);
+            let lacking = lacking.filter(|(_, value)| !has(value) && !is_for_several(value));
+            if lacking.clone().any(|(master, _)| master.owes(hold)) {
+                return Some((Broken::EarlyVote, hold.title()));
+            } else if lacking.count() >= quorum {
+                return Some((Broken::LeaseUnprotected, hold.title()));
+            }
+        }
+        let confirmed = values
+            .iter()
+            .filter(|value| has(value) && value[40] == b'|');
+        if hold.granted < last_asked && confirmed.count() >= quorum {
+            return Some((Broken::OldLeaseHasQuorum, hold.title()));
+        }
+    }
+    let too_low = voters.iter().filter(|it| it.mark(name) < highest.fence);
+    (too_low.count() >= quorum && world.dropped_lists.borrow().is_empty())
+        .then(|| (Broken::MarkLost, highest.title()))
+}
+
+fn is_for_several(value: &[u8]) -> bool {
+    value.starts_with(b"80")
+}
