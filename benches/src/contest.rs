@@ -53,6 +53,17 @@ pub struct Entry {
     pub sample: Sample,
     /// The gap between its best and worst throughput, as a share of the median.
     pub spread: f64,
+    /// One for each round.
+    turns: Vec<Sample>,
+}
+
+impl Entry {
+    /// The median of the ratios in each round. Those turns were taken one soon after the other, so
+    /// a drift in the machine's speed cancels out.
+    pub fn paired_ratio(&self, other: &Self, figure: fn(&Sample) -> f64) -> f64 {
+        let rounds = self.turns.iter().zip(&other.turns);
+        median(rounds.map(|(ours, theirs)| figure(ours) / figure(theirs))).unwrap_or(f64::NAN)
+    }
 }
 
 impl Plan {
@@ -115,6 +126,7 @@ fn summarize(label: String, turns: &[Sample]) -> Entry {
         label,
         spread: gap / sample.rate,
         sample,
+        turns: turns.to_vec(),
     }
 }
 

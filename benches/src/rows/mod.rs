@@ -37,14 +37,16 @@ impl Outcome {
 }
 
 fn beside_baseline(case: &str, ours: &Entry, baseline: &Entry) -> [Check; 4] {
-    let (us, them) = (ours.sample, baseline.sample);
+    let check = |name, figure| {
+        let ratio = ours.paired_ratio(baseline, figure);
+        Check::new(format!("{name} / baseline{case}"), ratio, 2, "x")
+    };
     [
-        ("throughput", us.rate, them.rate),
-        ("p99", us.p99, them.p99),
-        ("proxy CPU", us.proxy_cpu, them.proxy_cpu),
-        ("server CPU", us.server_cpu, them.server_cpu),
+        check("throughput", |turn| turn.rate),
+        check("p99", |turn| turn.p99),
+        check("proxy CPU", |turn| turn.proxy_cpu),
+        check("server CPU", |turn| turn.server_cpu),
     ]
-    .map(|(figure, us, them)| Check::ratio(format!("{figure} / baseline{case}"), us, them))
 }
 
 const fn row(
