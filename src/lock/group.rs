@@ -6,13 +6,15 @@ use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use super::context::Context;
+use super::host::Task;
 use super::load::{Claim, Class, Permit, Throttle};
-use super::master::{Call, Master};
+use super::master::{Call, FanOut, Master};
 use super::membership::Standing;
 use super::names::{Names, NoQuorum};
+use super::quorum::backlog::Kind;
 use super::quorum::{MasterId, Quorum, is_quorum, tally};
 use super::simulation::{Branch, Rule};
-use super::wire::{Answer, Operation, millis};
+use super::wire::{Answer, Operation, Token, millis};
 
 /// In timeouts: enough for a handshake and for the probes of first use, which are each timed.
 const START_UP_PATIENCE: u32 = 10;
@@ -38,6 +40,8 @@ pub struct Group {
     pub throttle: Rc<Throttle>,
     /// The same group with one master more or less, after a reload.
     pub successor: OnceCell<Rc<Group>>,
+    fan_out: Rc<FanOut>,
+    _fan_out_task: Task,
 }
 
 impl Group {
@@ -47,7 +51,10 @@ impl Group {
         context: Rc<Context>,
         names: Rc<Names>,
     ) -> Rc<Self> {
+        let fan_out = FanOut::new(masters.clone(), Rc::clone(&context));
         Rc::new(Self {
+            _fan_out_task: context.host.start(Rc::clone(&fan_out).run()),
+            fan_out,
             name,
             masters,
             context,
@@ -116,13 +123,37 @@ impl Group {
 
     /// Queues the operation for every master at once.
     pub fn ask(&self, operation: Operation) -> Rc<Call> {
-        self.submit(Call::new(operation, self.masters.len(), None))
+        let call = Call::new(operation, self.masters.len(), None);
+        self.fan_out.send_to_all(&call);
+        call
+    }
+
+    /// Queues it for the nearest quorum at once, and for the others a moment later.
+    pub fn ask_quorum(
+        &self,
+        operation: Operation,
+        kind: Kind,
+        now: Instant,
+        timeout: Duration,
+    ) -> Rc<Call> {
+        let call = Call::new(operation, self.masters.len(), None);
+        self.fan_out.send_to_quorum(&call, kind, now, timeout);
+        call
+    }
+
+    /// Spares the later masters a lock that has come and gone, given the answers to its release.
+    /// A heal needs a quorum to vouch, and one of those would have told the release of its note.
+    pub fn cancel(&self, token: Token, release: &Call) {
+        if is_quorum(&release.answers(), |answer| *answer == Answer::Done) {
+            self.fan_out.cancel(token);
+        }
     }
 
     pub fn ask_one(&self, id: MasterId, operation: Operation) -> Rc<Call> {
         let call = Call::new(operation, self.masters.len(), None);
         let others = self.masters.iter().filter(|other| other.id != id);
         others.for_each(|other| call.answer(other.id, Answer::NoVote));
+        self.fan_out.flush();
         self.master(id).submit(&call, false);
         call
     }
@@ -146,24 +177,34 @@ impl Group {
         deadline: Instant,
         tally: impl Fn(&[Answer]) -> Option<T>,
     ) -> impl Future<Output = T> {
-        call.verdict(&*self.context.host, deadline, tally)
-    }
-
-    /// Queues a release for every master that may have granted `acquire`.
-    pub fn undo(&self, acquire: Rc<Call>, release: Operation) {
-        acquire.abandon();
-        self.submit(Call::new(release, self.masters.len(), Some(acquire)));
-    }
-
-    fn submit(&self, call: Rc<Call>) -> Rc<Call> {
-        let is_short = !self.has_quorum_of(Standing::is_worth_asking);
-        for master in &self.masters {
-            master.submit(&call, is_short);
-            if is_short {
-                master.hurry();
+        call.verdict(&*self.context.host, deadline, move |answers| {
+            let verdict = tally(answers);
+            if verdict.is_none() {
+                self.fan_out.hedge_if_needed(call, answers);
             }
+            verdict
+        })
+    }
+
+    /// Queues a release for every master that may have granted `acquire`. Masters that were to get
+    /// the acquire later get only its `ticket`, if it had one.
+    pub fn undo(
+        &self,
+        acquire: Rc<Call>,
+        token: Token,
+        release: Operation,
+        ticket: impl FnOnce() -> Option<(Operation, Kind)>,
+    ) {
+        acquire.abandon();
+        let release = Call::new(release, self.masters.len(), Some(acquire));
+        if !self.fan_out.withdraw(token) {
+            return self.fan_out.send_to_all(&release);
         }
-        call
+        self.fan_out.send_to_earlier(&release);
+        if let Some((ticket, kind)) = ticket() {
+            let ticket = Call::new(ticket, self.masters.len(), None);
+            self.fan_out.send_to_later(&ticket, kind);
+        }
     }
 
     pub fn has_quorum_of(&self, test: fn(&Standing) -> bool) -> bool {

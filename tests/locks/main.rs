@@ -4,6 +4,7 @@ mod basics;
 mod check;
 mod contention;
 mod fences;
+mod first_quorum;
 mod groups;
 mod guard;
 mod interleavings;

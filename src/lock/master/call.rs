@@ -19,6 +19,8 @@ pub struct Call {
     answers: RefCell<SmallVec<[Answer; 5]>>,
     heard: Cell<usize>,
     is_abandoned: Cell<bool>,
+    /// The later masters have yet to be handed it.
+    pub(super) is_deferred: Cell<bool>,
     caller: Cell<Option<Waker>>,
 }
 
@@ -36,6 +38,7 @@ impl Call {
             answers: RefCell::new(smallvec![Answer::Pending; masters]),
             heard: Cell::new(0),
             is_abandoned: Cell::new(false),
+            is_deferred: Cell::new(false),
             caller: Cell::new(None),
         })
     }

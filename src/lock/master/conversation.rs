@@ -19,6 +19,10 @@ const MAX_BATCH: usize = 256;
 /// of the timeout it goes, so that a far master's timeout is not spent in the queue.
 const BATCH_WAIT_PART: u32 = 20;
 const LEAST_BATCH_WAIT: Duration = Duration::from_millis(4);
+/// To a master that is far away, batches overlap: one goes after this part of the round trip.
+const ROUND_TRIP_PART: u32 = 8;
+const FAR: Duration = Duration::from_millis(4);
+const LEAST_OVERLAP_WAIT: Duration = Duration::from_millis(1);
 const MAX_CALLS_IN_FLIGHT: usize = 8 * MAX_BATCH;
 /// A replica is dialled again this often, since its address may lead to the new master by now.
 const REDIAL_INTERVAL: Duration = Duration::from_secs(1);
@@ -104,6 +108,8 @@ impl<'a> Conversation<'a> {
             self.send_batches(before_read);
         }
         let _ = self.link.poll_flush(cx)?;
+        let oldest = self.in_flight.front().map(|(sent_at, _)| *sent_at);
+        self.master.owes_since.set(oldest);
         self.master.driver.set(Some(cx.waker().clone()));
         self.set_timer(cx, before_read);
         Poll::Pending
@@ -126,6 +132,7 @@ impl<'a> Conversation<'a> {
         let metrics = &self.backend.metrics;
         metrics.latency.observe(now - sent_at);
         metrics.responses.increment();
+        (self.master.round_trip).update(|round_trip| round_trip.after(now - sent_at));
         match sent {
             Sent::Probe(probe) => self.receive_report(frame, *probe, sent_at),
             Sent::Batch {
@@ -310,7 +317,12 @@ impl<'a> Conversation<'a> {
 
     fn next_batch_due(&self) -> Instant {
         let timeout = self.master.context.rules.get().timeout;
-        self.last_batch_sent + (timeout / BATCH_WAIT_PART).max(LEAST_BATCH_WAIT)
+        let longest = (timeout / BATCH_WAIT_PART).max(LEAST_BATCH_WAIT);
+        let wait = match self.master.round_trip.get().usual() {
+            near if near < FAR => longest,
+            far => (far / ROUND_TRIP_PART).clamp(LEAST_OVERLAP_WAIT, longest),
+        };
+        self.last_batch_sent + wait
     }
 
     fn next_batch(&self, now: Instant) -> Option<Vec<Rc<Call>>> {
@@ -387,5 +399,6 @@ impl Drop for Conversation<'_> {
             }
         }
         self.master.in_flight.set(0);
+        self.master.owes_since.set(None);
     }
 }

@@ -3,6 +3,7 @@
 mod call;
 mod conversation;
 mod driver;
+mod fan_out;
 mod notices;
 
 use std::cell::{Cell, Ref, RefCell};
@@ -16,12 +17,14 @@ use tokio::sync::Notify;
 use super::context::Context;
 use super::membership::Standing;
 use super::quorum::MasterId;
+use super::quorum::roles::RoundTrip;
 use super::simulation::Rule;
 use super::wire::{Answer, Contact, Probe};
 use crate::backend::Backend;
 
 pub use call::Call;
 pub use driver::drive;
+pub use fan_out::FanOut;
 pub use notices::{Notice, listen};
 
 /// Callers go on at a quorum, so nothing else holds the queue of a slower master in check.
@@ -42,6 +45,14 @@ pub struct Master {
     driver: Cell<Option<Waker>>,
     hurry: Notify,
     failed_at: Cell<Option<Instant>>,
+    round_trip: Cell<RoundTrip>,
+    /// When the oldest request that it has not answered was sent.
+    owes_since: Cell<Option<Instant>>,
+    /// How often it has gained or lost its vote.
+    vote_changes: Cell<u64>,
+    /// Woken at each such change.
+    watcher: Cell<Option<Waker>>,
+    group_has_backlog: Cell<bool>,
 }
 
 impl Master {
@@ -58,6 +69,11 @@ impl Master {
             driver: Cell::default(),
             hurry: Notify::new(),
             failed_at: Cell::new(None),
+            round_trip: Cell::default(),
+            owes_since: Cell::new(None),
+            vote_changes: Cell::new(0),
+            watcher: Cell::default(),
+            group_has_backlog: Cell::new(false),
         })
     }
 
@@ -84,7 +100,7 @@ impl Master {
     pub fn review(&self, standing: Standing, probe: Probe) {
         let has_changed =
             *self.standing() != standing || self.probe.borrow().as_ref() != Some(&probe);
-        self.standing.replace(standing);
+        self.set_standing(standing);
         self.probe.replace(Some(probe));
         if has_changed {
             self.wake_driver();
@@ -133,7 +149,24 @@ impl Master {
     /// Whether it has been sent all that it can be.
     pub fn is_settled(&self) -> bool {
         let is_idle = self.queue.borrow().is_empty() && self.in_flight.get() == 0;
-        is_idle || matches!(*self.standing(), Standing::Unreachable(_))
+        !self.group_has_backlog.get()
+            && (is_idle || matches!(*self.standing(), Standing::Unreachable(_)))
+    }
+
+    /// When it will be late by its own round trip, if it is asked now and answers nothing.
+    fn late_at(&self, now: Instant) -> Instant {
+        self.owes_since.get().unwrap_or(now) + self.round_trip.get().patience()
+    }
+
+    fn set_standing(&self, standing: Standing) {
+        let old = self.standing.replace(standing);
+        let new = self.standing();
+        if (old.votes() || new.votes()) && old != *new {
+            self.vote_changes.update(|count| count + 1);
+            if let Some(watcher) = self.watcher.take() {
+                watcher.wake();
+            }
+        }
     }
 
     /// Any vote is withdrawn here and now, unless this is a new report: the monitor runs later.
@@ -141,11 +174,10 @@ impl Master {
         match &contact {
             Contact::Heard(_) if !matches!(*self.standing(), Standing::Unreachable(_)) => {}
             Contact::Lost(cause) => {
-                self.standing
-                    .replace(Standing::Unreachable(Rc::clone(cause)));
+                self.set_standing(Standing::Unreachable(Rc::clone(cause)));
                 self.turn_away_queued();
             }
-            _ => drop(self.standing.replace(Standing::Starting)),
+            _ => self.set_standing(Standing::Starting),
         }
         self.contact.replace(contact);
         self.context.news.notify_one();

@@ -7,6 +7,7 @@ use super::request::LockRequest;
 use crate::lock::group::{Group, too_slow};
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
+use crate::lock::quorum::backlog::Kind;
 use crate::lock::quorum::tally::{self, Acquire};
 use crate::lock::rules::Lease;
 use crate::lock::simulation::{Branch, Rule};
@@ -38,6 +39,7 @@ pub struct Attempt<'a> {
     /// A token is never used twice, or a late clean-up would delete a later attempt's key.
     random: [u8; 12],
     fence: u64,
+    ticket: Option<Ticket>,
     /// When the latest call was made.
     asked: Instant,
     /// The one that put a key on the masters, and any that confirms it.
@@ -56,6 +58,7 @@ impl<'a> Attempt<'a> {
             timeout: rules.timeout_for(request.ttl),
             random: group.context.host.random_bytes(),
             fence: 0,
+            ticket: None,
             asked: now,
             calls: [None, None],
         }
@@ -64,9 +67,16 @@ impl<'a> Attempt<'a> {
     /// The usual way, in one round trip. It works if the fence is above the masters' marks.
     pub async fn acquire(&mut self, ticket: Option<Ticket>) -> Result<Acquire, NoQuorum> {
         self.propose_fence()?;
-        let owner = &self.request.owner;
-        let acquire = Operation::acquire(self.key, self.token(), owner, self.ttl, ticket);
-        Ok(self.ask(acquire, tally::acquire).await)
+        self.ticket = ticket;
+        let (token, owner) = (self.token(), &self.request.owner);
+        let acquire = Operation::acquire(self.key, token, owner, self.ttl, ticket);
+        let kind = ticket.map_or(Kind::Acquire(token), |_| Kind::AcquireInLine(token));
+        let call = match token.is_keepalive() {
+            // Its release leaves a tombstone on every master, so there is nothing to save.
+            true => self.group.ask(acquire),
+            false => (self.group).ask_quorum(acquire, kind, self.asked, self.timeout),
+        };
+        Ok(self.decide(call, tally::acquire).await)
     }
 
     /// For when other names keep moving the mark. A reservation keeps the mark as it was, so a
@@ -80,7 +90,7 @@ impl<'a> Attempt<'a> {
         let life = context.rules.get().reservation_life(self.timeout);
         let place = ticket.map_or(Place::None, |_| Place::Ticket);
         let reserve = Operation::reserve(key, self.token(), revision, life, place);
-        let verdict = self.ask(reserve, tally::acquire).await;
+        let verdict = self.decide(self.group.ask(reserve), tally::acquire).await;
         if verdict != Acquire::Won {
             return Ok(verdict);
         }
@@ -93,7 +103,7 @@ impl<'a> Attempt<'a> {
         self.propose_fence()?;
         let (token, owner) = (self.token(), &self.request.owner);
         let confirm = Operation::confirm(key, token, owner, self.ttl, revision, Purpose::NewHold);
-        let verdict = self.ask(confirm, tally::confirm).await;
+        let verdict = self.decide(self.group.ask(confirm), tally::confirm).await;
         if verdict == Acquire::Won {
             Branch::GrantedAfterReserving.reach();
         }
@@ -136,13 +146,9 @@ impl<'a> Attempt<'a> {
         self.group.no_quorum(&self.answers())
     }
 
-    async fn ask(
-        &mut self,
-        operation: Operation,
-        tally: fn(&[Answer]) -> Option<Acquire>,
-    ) -> Acquire {
+    async fn decide(&mut self, call: Rc<Call>, tally: fn(&[Answer]) -> Option<Acquire>) -> Acquire {
         let (group, place) = (self.group, usize::from(self.calls[0].is_some()));
-        let call = self.calls[place].insert(group.ask(operation));
+        let call = self.calls[place].insert(call);
         group.verdict(call, self.asked + self.timeout, tally).await
     }
 
@@ -174,7 +180,9 @@ impl Drop for Attempt<'_> {
         {
             confirmation.inspect(|call| call.abandon());
             let release = Operation::release(self.key, self.token(), self.fence);
-            self.group.undo(first, release);
+            let take = |ticket| Operation::take_ticket(self.key, ticket);
+            let ticket = || Some((take(self.ticket?), Kind::Ticket(self.key.clone())));
+            self.group.undo(first, self.token(), release, ticket);
         }
     }
 }

@@ -43,9 +43,12 @@ pub async fn extend(group: &Rc<Group>, key: &Key, token: Token, extension: Exten
                     return Err(too_slow(now - asked));
                 } else if lease.is_some() {
                     context.leases.record(&key, token.fence(), asked + ttl, now);
-                    context
-                        .host
-                        .spawn(Box::pin(heal(group, key, token, call, deadline)));
+                    let may_lack =
+                        |answer: &Answer| matches!(answer, Answer::Lacks | Answer::Pending);
+                    if call.answers().iter().any(may_lack) {
+                        let healing = heal(group, key, token, call, deadline);
+                        context.host.spawn(Box::pin(healing));
+                    }
                 }
                 Ok(lease)
             }

@@ -8,6 +8,7 @@ use crate::lock::load::Claim;
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::Quorum;
+use crate::lock::quorum::backlog::Kind;
 use crate::lock::quorum::tally::{self, Release};
 use crate::lock::simulation::{Branch, Rule};
 use crate::lock::wire::{Answer, Ending, Key, Operation, Token};
@@ -45,6 +46,7 @@ pub async fn release(
     let may_raise_marks = group.context.has_reached(token.fence());
     let call = send_release(group, key, token, ending, may_raise_marks);
     let was_held = await_release(group, &call).await;
+    group.cancel(token, &call);
     let is_genuine = call.answers().iter().any(Answer::is_done);
     let was_healed = (call.answers().iter()).any(|answer| matches!(answer, Answer::Healed { .. }));
     // A tombstone stops the heals of proxies that reserve nothing. With one or two masters nothing
@@ -78,7 +80,12 @@ pub fn send_release(
     group.names.wake(key);
     stop_renewal(group, key, token, ending);
     let fence = if may_raise_marks { token.fence() } else { 0 };
-    group.ask(Operation::release(key, token, fence))
+    let release = Operation::release(key, token, fence);
+    if needs_tombstone(token, ending) {
+        return group.ask(release);
+    }
+    let (now, timeout) = (group.context.host.now(), group.context.rules.get().timeout);
+    group.ask_quorum(release, Kind::Release(token), now, timeout)
 }
 
 /// Tells the lease's renewal how it has ended, whichever proxy runs that.

@@ -1,5 +1,7 @@
 //! Who counts, and when enough of them agree. Pure.
 
+pub mod backlog;
+pub mod roles;
 pub mod tally;
 #[cfg(test)]
 mod tests;

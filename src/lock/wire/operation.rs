@@ -98,6 +98,12 @@ impl Operation {
         Self::named("acquire_in_line", key, &args)
     }
 
+    /// Takes or renews a place in line and no more, since no mark is below its fence.
+    pub fn take_ticket(key: &Key, ticket: Ticket) -> Self {
+        let nobody = Token::new(0, false, [0; 12]);
+        Self::acquire(key, nobody, b"", ticket.lease, Some(ticket))
+    }
+
     /// A master that finds no key raises its mark to `fence`.
     pub fn release(key: &Key, token: Token, fence: u64) -> Self {
         let mut release = Self::on_key(Class::Release, key);

@@ -1,0 +1,113 @@
+//! The nearest quorum is asked at once, and the other masters a moment later.
+
+use std::time::Duration;
+
+use testbed::Direction::Replies;
+use testbed::{Proxy, Redis, Relay, wait_for};
+
+use crate::rig::*;
+
+const LONG: &str = "max_ttl: 600000";
+
+/// Locks and unlocks until that costs only a quorum, as it does unless the machine is slow. Lists
+/// those of these masters that were passed by.
+fn passed_by(masters: &[Redis], quorum: usize, proxy: &Proxy) -> Vec<usize> {
+    let keys_set = || -> Vec<usize> { masters.iter().map(|it| calls(it, "set")).collect() };
+    let mut client = proxy.client();
+    wait_for("a brief lock to cost only a quorum", || {
+        let before = keys_set();
+        let grant = client.call("LOCK brief 600000").grant();
+        assert_eq!(client.call(format!("UNLOCK brief {}", grant.token)), 1);
+        // Each master gets its calls in order, so it has had all that it will once it has this.
+        let marker = client.call("LOCK marker 600000").grant();
+        wait_for_keys(masters, "marker", masters.len());
+        assert!(masters.iter().all(|master| !has_lock(master, "brief")));
+        let after = keys_set();
+        assert_eq!(client.call(format!("UNLOCK marker {}", marker.token)), 1);
+        wait_for_keys(masters, "marker", 0);
+        let passed_by: Vec<_> = (0..masters.len())
+            .filter(|at| after[*at] == before[*at] + 1)
+            .collect();
+        (passed_by.len() == masters.len() - quorum).then_some(passed_by)
+    })
+}
+
+#[test]
+fn a_brief_lock_costs_only_a_quorum_and_a_long_one_reaches_every_master() {
+    let (masters, proxy) = rig(5, &[PATIENT, LONG]);
+    assert_eq!(passed_by(&masters, 3, &proxy).len(), 2);
+    let grant = proxy.call("LOCK long 600000").grant();
+    wait_for_keys(&masters, "long", 5);
+    assert_eq!(unlock(&proxy, "long", &grant), 1);
+    wait_for_keys(&masters, "long", 0);
+}
+
+#[test]
+fn a_far_master_is_asked_later() {
+    let masters = Redis::start_many(3);
+    let relay = Relay::to(&masters[0]);
+    relay.delay(Replies, Duration::from_millis(50));
+    let addrs = [relay.addr(), masters[1].addr(), masters[2].addr()];
+    let proxy = proxy_on(&addrs, &[PATIENT, LONG]);
+    assert_eq!(passed_by(&masters, 2, &proxy), [0]);
+}
+
+#[test]
+fn a_frozen_master_leaves_the_first_quorum_before_its_timeout_and_keeps_nothing() {
+    let (masters, proxy) = rig(5, &["timeout: 60000", LONG]);
+    masters[0].freeze();
+    assert_eq!(passed_by(&masters[1..], 3, &proxy).len(), 1);
+    assert_eq!(proxy.metric("redlock_master_voting", &[]), Some(5.0));
+    masters[0].thaw();
+    flush_masters(&proxy);
+    assert!(!has_lock(&masters[0], "brief") && !has_lock(&masters[0], "marker"));
+}
+
+#[test]
+fn later_masters_decide_what_the_first_quorum_cannot() {
+    let (masters, proxy) = rig(5, &[PATIENT, LONG]);
+    let grant = lock_only_on(&masters, &[2, 3, 4], &proxy, "LOCK a 600000");
+    assert!(proxy.call("LOCK a 600000").is_nil());
+    assert_eq!(unlock(&proxy, "a", &grant), 1);
+    wait_for_keys(&masters, "a", 0);
+}
+
+#[test]
+fn a_refused_waiter_gets_a_ticket_on_every_master_and_no_key() {
+    let (masters, proxy) = rig(5, &[PATIENT, LONG]);
+    let holder = proxy_on(&masters, &[PATIENT, LONG]);
+    let grant = lock_only_on(&masters, &[0, 1, 2], &holder, "LOCK a 600000");
+    let mut client = waiter(&proxy, "LOCK a 600000 WAIT 60000", 1);
+    wait_for_tickets(&masters, "a", 1);
+    wait_for_keys(&masters[3..], "a", 0);
+    assert_eq!(unlock(&holder, "a", &grant), 1);
+    assert_eq!(unlock(&proxy, "a", &client.read().grant()), 1);
+    wait_for_tickets(&masters, "a", 0);
+    wait_for_keys(&masters, "a", 0);
+}
+
+#[test]
+fn a_release_that_finds_the_note_of_a_heal_reaches_the_later_masters() {
+    let (masters, proxy) = rig(3, &[PATIENT, LONG]);
+    let mut client = proxy.client();
+    let (mut first, mut later) = (masters[0].client(), masters[2].client());
+    assert_eq!(first.call("SET redlock-proxy:v1:healed 1"), "OK");
+    for _ in 0..20 {
+        let token = client.call("LOCK a 600000").grant().token;
+        // What a heal through another proxy leaves.
+        first.call(format!("SET redlock-proxy:v1:healed:{token}|lock:a 1"));
+        later.call(format!("SET lock:a {token}|"));
+        assert_eq!(client.call(format!("UNLOCK a {token}")), 1);
+        wait_for_keys(&masters, "a", 0);
+    }
+}
+
+#[test]
+fn a_drain_sends_the_later_masters_their_releases() {
+    let (masters, proxy) = rig(5, &[PATIENT, LONG]);
+    let grant = proxy.call("LOCK a 600000").grant();
+    wait_for_keys(&masters, "a", 5);
+    assert_eq!(unlock(&proxy, "a", &grant), 1);
+    proxy.signal(testbed::Signal::SIGTERM);
+    wait_for_keys(&masters, "a", 0);
+}
