@@ -55,6 +55,7 @@ fn a_far_master_is_asked_later() {
 #[test]
 fn a_frozen_master_leaves_the_first_quorum_before_its_timeout_and_keeps_nothing() {
     let (masters, proxy) = rig(5, &["timeout: 60000", LONG]);
+    flush_masters(&proxy);
     masters[0].freeze();
     assert_eq!(passed_by(&masters[1..], 3, &proxy).len(), 1);
     assert_eq!(proxy.metric("redlock_master_voting", &[]), Some(5.0));

@@ -143,6 +143,13 @@ impl<'a> Conversation<'a> {
                 self.batches_in_flight -= 1;
                 self.master.in_flight.update(|count| count - calls.len());
                 let received = self.receive_answers(frame, serial, voting, &calls);
+                // What ends a lock may be done with no look at the master's vote.
+                let shows_vote = |call: &Rc<Call>| {
+                    !call.operation.ends_a_lock() && call.answer_of(self.master.id).is_vote()
+                };
+                if calls.iter().any(shows_vote) {
+                    self.master.voted_at.set(Some(sent_at));
+                }
                 if let Err(error) = &received {
                     self.give_up(calls, &error.to_string());
                 }

@@ -106,7 +106,14 @@ impl FanOut {
         if self.backlog.borrow().is_empty() || self.has_vote_changed() {
             return;
         }
-        let pair = (self.backlog.borrow_mut()).take_pair(token, self.context.host.now());
+        // One may have lost its data unseen. But a rejoin copies nothing for a timeout after that.
+        let (now, timeout) = (self.context.host.now(), self.context.rules.get().timeout);
+        let may_have_copy =
+            |it: &Rc<Master>| it.voted_at.get().is_none_or(|at| now >= at + timeout);
+        if self.with_role(Role::Later).any(may_have_copy) {
+            return;
+        }
+        let pair = self.backlog.borrow_mut().take_pair(token, now);
         pair.iter().flatten().for_each(|call| self.drop_call(call));
         self.note_backlog();
     }

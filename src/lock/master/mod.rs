@@ -48,6 +48,8 @@ pub struct Master {
     round_trip: Cell<RoundTrip>,
     /// When the oldest request that it has not answered was sent.
     owes_since: Cell<Option<Instant>>,
+    /// When the latest batch was sent that showed it to vote.
+    voted_at: Cell<Option<Instant>>,
     /// How often it has gained or lost its vote.
     vote_changes: Cell<u64>,
     /// Woken at each such change.
@@ -71,6 +73,7 @@ impl Master {
             failed_at: Cell::new(None),
             round_trip: Cell::default(),
             owes_since: Cell::new(None),
+            voted_at: Cell::new(None),
             vote_changes: Cell::new(0),
             watcher: Cell::default(),
             group_has_backlog: Cell::new(false),
