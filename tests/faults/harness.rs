@@ -5,13 +5,13 @@ use std::thread::{self, sleep};
 use std::time::Instant;
 
 use indicatif::{ProgressBar, ProgressStyle};
-use testbed::PATIENCE;
+use testbed::{PATIENCE, wait_until};
 
 use crate::caller::Caller;
 use crate::checker::{Violation, check_recovery, check_safety};
-use crate::history::{Command, Micros, Millis, Turn, micros, seconds};
+use crate::history::{Command, Micros, Millis, Reply, Turn, micros, seconds};
 use crate::rig::{Guard, PROXIES, Rig};
-use crate::schedule::{Schedule, Step};
+use crate::schedule::{Scenario, Schedule, Step};
 use crate::tally::Tally;
 use crate::workload::{MAX_TTL, Worker, millis};
 
@@ -20,6 +20,8 @@ use crate::workload::{MAX_TTL, Worker, millis};
 const RECOVERY_LIMIT: Millis = 30_000;
 /// Enough that the time to take every lock is the proxies' and not the harness's.
 const SWEEPERS: usize = 32;
+/// Outlasts any run, so that no master comes back by waiting.
+const A_DAY: Millis = 24 * 3600 * 1000;
 pub const VIOLATIONS_SHOWN: usize = 5;
 
 #[derive(Debug)]
@@ -32,6 +34,7 @@ pub struct Plan {
     pub locks: usize,
     pub groups: usize,
     pub guard: Guard,
+    pub scenario: Scenario,
 }
 
 impl Plan {
@@ -49,9 +52,34 @@ pub type FaultLog = Vec<(Micros, Step)>;
 
 pub fn run(plan: &Plan) {
     println!("{plan:?}");
-    let mut rig = Rig::start(plan.groups, plan.guard, MAX_TTL);
+    let (max_ttl, long_leases) = match plan.scenario {
+        Scenario::Rejoin => (A_DAY, plan.locks / 4),
+        Scenario::Mixed | Scenario::Changes => (MAX_TTL, 0),
+    };
+    assert!(
+        plan.groups == 1 || plan.scenario != Scenario::Changes,
+        "only a single group's list is changed"
+    );
+    assert!(
+        plan.guard == Guard::Auto || plan.scenario != Scenario::Rejoin,
+        "the rejoin scenario needs the guard auto"
+    );
+    let mut rig = Rig::start(plan.groups, plan.guard, max_ttl);
+    let holders =
+        (plan.locks - long_leases..plan.locks).map(|lock| hold_for_a_day(plan, &rig, lock));
+    let mut holders: Vec<Caller> = holders.collect();
     let tally = Mutex::new(Tally::default());
     let (mut workers, log) = work_under_faults(plan, &mut rig, &tally);
+    for holder in &mut holders {
+        // The proxy has been restarted since the LOCK.
+        holder.disconnect(0);
+        wait_until("a release", || {
+            matches!(
+                holder.call(0, Command::Unlock),
+                Reply::Released | Reply::NotHeld
+            )
+        });
+    }
     let tally = tally.into_inner().unwrap();
 
     // The workers' connections stay open: a renewal that outlived its UNLOCK would block a lock.
@@ -60,7 +88,7 @@ pub fn run(plan: &Plan) {
     let sweep = take_every_lock(plan, &rig, deadline);
     let recovery = seconds(rig.clock.now() - faults_ended);
 
-    let mut turns = Vec::new();
+    let mut turns = Vec::from_iter(holders.into_iter().flat_map(|holder| holder.turns));
     for worker in &mut workers {
         turns.extend(std::mem::take(&mut worker.caller.turns));
     }
@@ -80,6 +108,15 @@ pub fn run(plan: &Plan) {
     assert!(complete, "stalled short of its counts with seed {seed}");
     println!("Each proxy granted each lock again within {recovery:.1} s of the last fault.");
     println!("No violations.");
+}
+
+/// A lease that is never extended, so that only rejoins keep it on the masters. Workers contend for it.
+fn hold_for_a_day(plan: &Plan, rig: &Rig, lock: usize) -> Caller {
+    let mut holder = Caller::new(plan.clients + SWEEPERS + lock, rig);
+    wait_until("a long lease", || {
+        holder.lock(0, lock, Command::lock(A_DAY, 0))
+    });
+    holder
 }
 
 fn work_under_faults(plan: &Plan, rig: &mut Rig, tally: &Mutex<Tally>) -> (Vec<Worker>, FaultLog) {
@@ -118,7 +155,7 @@ pub fn work_during<W: Send>(
 
 /// Goes on until the plan is met, or until the run has stopped getting nearer to that.
 fn inflict_faults(plan: &Plan, rig: &mut Rig, tally: &Mutex<Tally>) -> FaultLog {
-    let mut schedule = Schedule::new(plan.seed, plan.groups, plan.guard);
+    let mut schedule = Schedule::new(plan.seed, plan.scenario, plan.groups, plan.guard);
     let bar = progress_bar();
     let mut log = FaultLog::new();
     let (mut shortfall, mut last_progress) = (u64::MAX, Instant::now());
@@ -130,6 +167,12 @@ fn inflict_faults(plan: &Plan, rig: &mut Rig, tally: &Mutex<Tally>) -> FaultLog 
                     tally.lock().unwrap().faults += 1;
                 }
                 Step::End(fault) => rig.end(fault),
+                Step::Relist {
+                    proxy,
+                    listed,
+                    restarts,
+                } => rig.relist(proxy, listed, restarts),
+                Step::Settle => rig.settle(),
                 Step::Pause(time) => {
                     show_progress(&bar, plan, &tally.lock().unwrap().clone());
                     sleep(millis(time));
@@ -142,6 +185,9 @@ fn inflict_faults(plan: &Plan, rig: &mut Rig, tally: &Mutex<Tally>) -> FaultLog 
         if now_short < shortfall {
             (shortfall, last_progress) = (now_short, Instant::now());
         }
+    }
+    if plan.scenario == Scenario::Changes {
+        rig.settle();
     }
     bar.finish_and_clear();
     log

@@ -16,6 +16,7 @@ use std::str::FromStr;
 
 use harness::Plan;
 use rig::Guard;
+use schedule::Scenario;
 
 const SHORT: Plan = Plan {
     seed: 1,
@@ -25,6 +26,7 @@ const SHORT: Plan = Plan {
     locks: 32,
     groups: 1,
     guard: Guard::Auto,
+    scenario: Scenario::Mixed,
 };
 
 /// `tests/faults/run` turns this test into the long run.
@@ -38,6 +40,7 @@ fn locks_keep_their_promises_under_faults() {
         locks: setting("FAULTS_LOCKS", SHORT.locks),
         groups: setting("FAULTS_GROUPS", SHORT.groups),
         guard: setting("FAULTS_GUARD", SHORT.guard),
+        scenario: setting("FAULTS_SCENARIO", SHORT.scenario),
     });
 }
 
@@ -47,6 +50,24 @@ fn two_groups_keep_them_under_the_strict_guard() {
         seed: 2,
         groups: 2,
         guard: Guard::Strict,
+        ..SHORT
+    });
+}
+
+#[test]
+fn long_leases_outlive_rejoins_that_are_disturbed() {
+    harness::run(&Plan {
+        seed: 3,
+        scenario: Scenario::Rejoin,
+        ..SHORT
+    });
+}
+
+#[test]
+fn the_list_of_masters_changes_under_faults() {
+    harness::run(&Plan {
+        seed: 4,
+        scenario: Scenario::Changes,
         ..SHORT
     });
 }

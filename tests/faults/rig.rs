@@ -2,15 +2,19 @@
 
 use std::collections::HashMap;
 use std::env;
+use std::process::Command;
 use std::str::FromStr;
 use std::thread::sleep;
+use std::time::Instant;
 
-use testbed::{Direction, Proxy, Redis, Relay, Snapshot, lock_groups, locks, servers};
+use testbed::{
+    Direction, PATIENCE, Proxy, Redis, Relay, Signal, Snapshot, lock_groups, locks, pool, servers,
+};
 
 use crate::caller::{NAME_START, counter_key};
 use crate::checker::Key;
 use crate::history::{Clock, Millis};
-use crate::schedule::{Fault, Harm};
+use crate::schedule::{Fault, Harm, Listed};
 use crate::workload::millis;
 
 pub const PROXIES: usize = 2;
@@ -55,6 +59,8 @@ pub struct Rig {
     masters: Vec<Redis>,
     shards: Vec<Redis>,
     snapshots: HashMap<usize, Snapshot>,
+    guard: Guard,
+    max_ttl: Millis,
 }
 
 impl Rig {
@@ -69,15 +75,13 @@ impl Rig {
         guard: Guard,
         max_ttl: Millis,
     ) -> Self {
-        let built = env!("CARGO_BIN_EXE_redlock-proxy");
-        let program = env::var("FAULTS_PROXY").unwrap_or_else(|_| built.to_owned());
         let masters = Redis::start_many(groups * GROUP_SIZE);
         let shards = Redis::start_many(SHARDS);
         let links: Vec<_> = (0..PROXIES).map(|_| Relay::to_each(&masters)).collect();
         let start_proxy = |(links, threads): (&Vec<Relay>, usize)| {
-            let body = servers(&shards) + &lock_settings(links, guard, max_ttl);
+            let body = servers(&shards) + &lock_settings(links, [true; GROUP_SIZE], guard, max_ttl);
             let flags = ["--threads", &threads.to_string()];
-            Proxy::builder(&program).pool(body).args(flags).start()
+            Proxy::builder(program()).pool(body).args(flags).start()
         };
         Self {
             proxies: links.iter().zip(threads).map(start_proxy).collect(),
@@ -86,6 +90,8 @@ impl Rig {
             links,
             masters,
             shards,
+            guard,
+            max_ttl,
         }
     }
 
@@ -137,6 +143,40 @@ impl Rig {
         }
     }
 
+    pub fn relist(&mut self, index: usize, listed: Listed, restarts: bool) {
+        let locks = lock_settings(&self.links[index], listed, self.guard, self.max_ttl);
+        let proxy = &mut self.proxies[index];
+        proxy.write_config(pool("main", "{listen}", &(servers(&self.shards) + &locks)));
+        match (proxy.is_running(), restarts) {
+            // It reads the file when its fault ends.
+            (false, _) => {}
+            (true, true) => proxy.restart(),
+            (true, false) => proxy.signal(Signal::SIGHUP),
+        }
+    }
+
+    /// Call it when no fault is under way.
+    pub fn settle(&self) {
+        let started = Instant::now();
+        loop {
+            for proxy in &self.proxies {
+                // Faults can make a proxy refuse a file.
+                let log = proxy.log();
+                if log.rfind("reload failed") > log.rfind("reloaded") {
+                    proxy.signal(Signal::SIGHUP);
+                }
+            }
+            let mut gate = Command::new(program());
+            gate.args(["check", "--settled", "--wait", "5s", "-c"]);
+            let output = gate.arg(self.proxies[0].config_path()).output().unwrap();
+            if output.status.success() {
+                return;
+            }
+            let said = String::from_utf8_lossy(&output.stdout);
+            assert!(started.elapsed() < PATIENCE, "it never settled:\n{said}");
+        }
+    }
+
     /// Each lock's counter, read straight from the shards.
     pub fn counters(&self, locks: usize) -> Vec<u64> {
         let read = |lock| {
@@ -177,14 +217,22 @@ impl Rig {
     }
 }
 
+fn program() -> String {
+    env::var("FAULTS_PROXY").unwrap_or_else(|_| env!("CARGO_BIN_EXE_redlock-proxy").to_owned())
+}
+
 /// Each proxy reaches a master at an address of its own, so the masters need names.
-fn lock_settings(links: &[Relay], guard: Guard, max_ttl: Millis) -> String {
+fn lock_settings(links: &[Relay], listed: Listed, guard: Guard, max_ttl: Millis) -> String {
     let named = |(index, link)| format!("{link} master-{index}");
     let masters: Vec<String> = links.iter().enumerate().map(named).collect();
     let guard = format!("restart_guard: {}", guard.name());
     let settings: [&str; 2] = [&guard, &format!("max_ttl: {max_ttl}")];
     if masters.len() == GROUP_SIZE {
-        return locks(masters, &settings);
+        let in_file = masters
+            .iter()
+            .zip(listed)
+            .filter(|(_, is_listed)| *is_listed);
+        return locks(in_file.map(|(master, _)| master), &settings);
     }
     let names: Vec<String> = (0..masters.len() / GROUP_SIZE)
         .map(|group| format!("group-{group}"))

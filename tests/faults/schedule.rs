@@ -1,7 +1,9 @@
 //! The seeded schedule of faults. Pure: one seed always gives the same rounds.
 
+use std::str::FromStr;
+
 use rand::rngs::StdRng;
-use rand::seq::SliceRandom;
+use rand::seq::{IteratorRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use testbed::Direction::{self, Replies, Requests};
 
@@ -73,10 +75,47 @@ pub enum Step {
     Begin(Fault),
     End(Fault),
     Pause(Millis),
+    /// Gives one proxy a file that lists these masters, by a reload or a restart.
+    Relist {
+        proxy: usize,
+        listed: Listed,
+        restarts: bool,
+    },
+    /// Waits for `check --settled`.
+    Settle,
+}
+
+/// Which masters of a group are in the file.
+pub type Listed = [bool; GROUP_SIZE];
+const FEWEST_LISTED: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Scenario {
+    /// Every harm, on a list that stays.
+    Mixed,
+    /// A minority loses its data, and must rejoin, since `max_ttl` outlasts the run.
+    Rejoin,
+    /// As `Mixed`, while one master after another is added or removed.
+    Changes,
+}
+
+impl FromStr for Scenario {
+    type Err = ();
+
+    fn from_str(name: &str) -> Result<Self, ()> {
+        match name {
+            "mixed" => Ok(Self::Mixed),
+            "rejoin" => Ok(Self::Rejoin),
+            "changes" => Ok(Self::Changes),
+            _ => Err(()),
+        }
+    }
 }
 
 pub struct Schedule {
     rng: StdRng,
+    scenario: Scenario,
+    listed: Listed,
     groups: usize,
     /// `auto` promises nothing once all of a group's masters have lost their data, if a new proxy
     /// reaches them first. Under it, the first master of each group keeps its data.
@@ -87,11 +126,13 @@ pub struct Schedule {
 }
 
 impl Schedule {
-    pub fn new(seed: u64, groups: usize, guard: Guard) -> Self {
+    pub fn new(seed: u64, scenario: Scenario, groups: usize, guard: Guard) -> Self {
         Self {
             rng: StdRng::seed_from_u64(seed),
+            scenario,
+            listed: [true; GROUP_SIZE],
             groups,
-            spare_first_master: guard == Guard::Auto,
+            spare_first_master: guard == Guard::Auto && scenario != Scenario::Rejoin,
             deck: Vec::new(),
             rounds: 0,
         }
@@ -100,11 +141,23 @@ impl Schedule {
     /// A few overlapping faults in one group, all ended by the last step.
     pub fn next_round(&mut self) -> Vec<Step> {
         self.rounds += 1;
-        let mut faults = match self.rounds % 8 {
+        if self.scenario == Scenario::Rejoin {
+            let faults = self.disturb_a_rejoin();
+            return [self.overlap(faults), vec![Step::Settle]].concat();
+        }
+        let faults = match self.rounds % 8 {
             3 => self.break_a_bare_quorum(),
             6 => self.wipe_a_majority(),
             _ => self.mix(),
         };
+        let steps = self.overlap(faults);
+        match self.scenario {
+            Scenario::Changes => self.change_the_list_during(steps),
+            _ => steps,
+        }
+    }
+
+    fn overlap(&mut self, mut faults: Vec<Fault>) -> Vec<Step> {
         let mut steps = Vec::new();
         for &fault in &faults {
             steps.extend([Step::Begin(fault), self.pause(MAX_TTL / 5)]);
@@ -115,6 +168,60 @@ impl Schedule {
             steps.extend([Step::End(fault), self.pause(MAX_TTL / 10)]);
         }
         steps.push(self.pause(MAX_TTL * 3 / 2));
+        steps
+    }
+
+    /// Two masters lose their data. A third, and the proxy that may be copying, are then harmed.
+    fn disturb_a_rejoin(&mut self) -> Vec<Fault> {
+        let losses = HARMS.into_iter().filter(|harm| harm.loses_data());
+        let mut harms = losses.choose_multiple(&mut self.rng, 2);
+        let is_mild = |harm: &Harm| !harm.loses_data() && !harm.needs_proxy_to_itself();
+        harms.extend(HARMS.into_iter().filter(is_mild).choose(&mut self.rng));
+        harms.push([Harm::FreezeProxy, Harm::KillProxy][self.rounds % 2]);
+        self.aim(&harms, |rng| rng.random_range(0..PROXIES))
+    }
+
+    /// Each proxy hears of the change at a moment of its own, and one dies before it has settled.
+    fn change_the_list_during(&mut self, mut steps: Vec<Step>) -> Vec<Step> {
+        let count = self.listed.iter().filter(|is_listed| **is_listed).count();
+        let adds = count == FEWEST_LISTED || count < GROUP_SIZE && self.rng.random();
+        // The first stays, since it may be the one that keeps its data.
+        let candidates = (1..GROUP_SIZE).filter(|&master| self.listed[master] != adds);
+        let master = candidates
+            .choose(&mut self.rng)
+            .expect("a master to change");
+        self.listed[master] = adds;
+        for proxy in 0..PROXIES {
+            let (listed, restarts) = (self.listed, self.rng.random_bool(0.3));
+            let position = self.rng.random_range(0..=steps.len());
+            steps.insert(
+                position,
+                Step::Relist {
+                    proxy,
+                    listed,
+                    restarts,
+                },
+            );
+        }
+        let proxy = self.rng.random_range(0..PROXIES);
+        let at_once = |harm| {
+            let fault = Fault {
+                harm,
+                master,
+                proxy,
+            };
+            [Step::Begin(fault), Step::End(fault)]
+        };
+        if adds {
+            // A master that was removed is stopped, so it comes back empty.
+            steps.splice(0..0, at_once(Harm::Restart));
+        }
+        steps.push(self.pause(MAX_TTL * 5 / 2));
+        steps.extend(at_once(Harm::KillProxy));
+        // A change that comes too early may cost a pause, but never a second holder.
+        if self.rounds % 4 != 2 {
+            steps.push(Step::Settle);
+        }
         steps
     }
 
@@ -186,7 +293,7 @@ impl Schedule {
 }
 
 fn first_faults(seed: u64, guard: Guard) -> impl Iterator<Item = Fault> {
-    let mut schedule = Schedule::new(seed, 2, guard);
+    let mut schedule = Schedule::new(seed, Scenario::Mixed, 2, guard);
     std::iter::repeat_with(move || schedule.next_round())
         .flatten()
         .filter_map(|step| match step {
@@ -219,4 +326,30 @@ fn only_the_auto_guard_has_a_master_that_keeps_its_data() {
     };
     assert!(!wipes_a_first_master(Guard::Auto));
     assert!(wipes_a_first_master(Guard::Strict));
+}
+
+#[test]
+fn the_list_changes_by_one_master_and_takes_every_size() {
+    let mut schedule = Schedule::new(1, Scenario::Changes, 1, Guard::Auto);
+    let steps = std::iter::repeat_with(|| schedule.next_round())
+        .take(20)
+        .flatten();
+    let lists = steps.filter_map(|step| match step {
+        Step::Relist {
+            proxy: 0, listed, ..
+        } => Some(listed),
+        _ => None,
+    });
+    let (mut before, mut sizes) = ([true; GROUP_SIZE], std::collections::BTreeSet::new());
+    for listed in lists {
+        assert_eq!(
+            (0..GROUP_SIZE)
+                .filter(|&it| listed[it] != before[it])
+                .count(),
+            1
+        );
+        sizes.insert(listed.iter().filter(|is_listed| **is_listed).count());
+        before = listed;
+    }
+    assert_eq!(Vec::from_iter(sizes), [3, 4, 5]);
 }
