@@ -2,8 +2,8 @@
 //!
 //! 1. A program that was written against a release keeps working: `replies`, `command_line` and
 //!    `monitoring`.
-//! 2. What a release stored stays valid, and its proxies run beside today's: `locks`, `guard` and
-//!    `data`.
+//! 2. What a release stored stays valid, and its proxies run beside today's: `locks`, `guard`,
+//!    `data` and `upgrade`.
 
 mod builds;
 mod command_line;
@@ -14,3 +14,4 @@ mod guard;
 mod locks;
 mod monitoring;
 mod replies;
+mod upgrade;
