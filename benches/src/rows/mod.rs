@@ -4,6 +4,7 @@ mod check;
 mod data;
 mod locks;
 mod overload;
+mod restarts;
 mod scale;
 
 use anyhow::Result;
@@ -95,6 +96,22 @@ pub const ALL: &[Row] = &[
         "memory",
         "Bad clients, `--max-memory 256MiB`",
         overload::crowds,
+    ),
+    row(
+        "rejoin",
+        "Each master restarts, `max_ttl: 1h`",
+        restarts::rejoin,
+    ),
+    row(
+        "roll-masters",
+        "A rolling restart of the masters",
+        restarts::roll_masters,
+    ),
+    row("resize", "Three masters to five and back", restarts::resize),
+    row(
+        "roll-proxies",
+        "A rolling restart of the proxies",
+        restarts::roll_proxies,
     ),
 ];
 

@@ -5,5 +5,6 @@ mod holders;
 mod locks;
 mod memory;
 
+pub use holders::Holders;
 pub use locks::{flood, idle_waiters, keepalive, pause, renewals};
 pub use memory::crowds;
