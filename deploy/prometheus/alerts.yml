@@ -41,7 +41,7 @@ groups:
 
       - alert: RedlockMasterNotVoting
         expr: redlock_master_voting == 0
-        # Longer than max_ttl, for which a restarted master sits out.
+        # Longer than the default max_ttl, for which a master that cannot rejoin sits out.
         for: 5m
         labels: {severity: warning}
         annotations:
