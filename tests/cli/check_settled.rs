@@ -13,12 +13,16 @@ fn check(proxy: &Proxy, flags: &[&str]) -> Command {
     command
 }
 
-fn serving(masters: &[Redis]) -> Proxy {
+fn pool_of(masters: &[Redis]) -> String {
     let named = masters
         .iter()
         .zip('A'..)
         .map(|(it, name)| format!("{it} {name}"));
-    let proxy = proxy!(locks(named, &["timeout: 2s", "max_ttl: 2s"]));
+    locks(named, &["timeout: 2s", "max_ttl: 2s"])
+}
+
+fn serving(masters: &[Redis]) -> Proxy {
+    let proxy = proxy!(pool_of(masters));
     proxy.call("LOCK warm 2000 WAIT 50000").grant();
     proxy
 }
@@ -51,6 +55,24 @@ fn it_shows_progress_and_passes_once_a_restarted_master_votes() {
 
     masters[0].kill();
     proxy.call("LOCK orders 2000 WAIT 50000").grant();
+}
+
+#[test]
+fn a_change_of_the_list_settles_only_after_every_proxy_has_taken_it() {
+    let masters = Redis::start_many(4);
+    let (proxy, laggard) = (serving(&masters), serving(&masters));
+    proxy.reload_pool(pool_of(&masters[..3]));
+    proxy.wait_for_log("reloaded");
+    let outcome = finish(&mut check(&proxy, &["--settled", "--wait", "1s"]));
+    assert_says(
+        &outcome,
+        1,
+        &["3 of 3", "NOT SETTLED: the change from the masters"],
+    );
+
+    laggard.kill();
+    let outcome = finish(&mut check(&proxy, &["--settled", "--wait", "1m"]));
+    assert_says(&outcome, 0, &["Settled"]);
 }
 
 #[test]

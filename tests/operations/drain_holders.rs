@@ -91,6 +91,22 @@ fn locks_that_ended_elsewhere_or_ran_out_hold_no_drain_up() {
 }
 
 #[test]
+fn a_lock_from_before_a_change_of_the_list_still_keeps_its_connection() {
+    let masters = Redis::start_many(4);
+    let body = |masters| locks(masters, &["timeout: 1s", "max_ttl: 1h"]);
+    let proxy = start(&body(&masters[..]), "5m");
+    let mut holder = proxy.client();
+    let grant = holder.call("LOCK a 600000 WAIT 30000").grant();
+    proxy.reload_pool(body(&masters[..3]));
+    wait_until("the old list to be let go", || {
+        masters[3].info("connected_clients").as_deref() == Some("1")
+    });
+    begin_drain(&proxy);
+    assert_eq!(holder.call(format!("UNLOCK a {}", grant.token)), 1);
+    assert_eq!(proxy.wait_for_exit().code(), Some(0));
+}
+
+#[test]
 fn a_leader_is_carried_from_proxy_to_proxy() {
     let masters = Redis::start_many(3);
     let [first, second, third] = ["300ms", "5m", "5m"].map(|it| start(&patient(&masters), it));
