@@ -39,6 +39,8 @@ pub struct Context {
     pub masters_time: Cell<Option<MastersTime>>,
     /// Until then, renewals have lately had to queue for so long that no more are taken on.
     pub renewals_behind_until: Cell<Option<Instant>>,
+    /// Another list of masters is in use too.
+    pub is_list_changing: Cell<bool>,
     /// Wakes the monitor: something is new about a master.
     pub news: Notify,
     /// The monitor has reconsidered the masters' standings.

@@ -136,9 +136,18 @@ impl Group {
         now: Instant,
         timeout: Duration,
     ) -> Rc<Call> {
+        // A hold on a bare quorum of this list may be on too few of the other's to be extended.
+        if self.context.is_list_changing.get() {
+            return self.ask(operation);
+        }
         let call = Call::new(operation, self.masters.len(), None);
         self.fan_out.send_to_quorum(&call, kind, now, timeout);
         call
+    }
+
+    /// Sends now what the later masters have yet to get.
+    pub fn flush(&self) {
+        self.fan_out.flush();
     }
 
     /// Spares the later masters a lock that has come and gone, given the answers to its release.

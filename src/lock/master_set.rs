@@ -64,6 +64,7 @@ impl MasterSet {
             open_until: Cell::new(None),
             masters_time: Cell::new(old.and_then(|old| old.masters_time.get())),
             renewals_behind_until: Cell::new(None),
+            is_list_changing: Cell::new(old.is_some()),
             news: Notify::new(),
             reviewed: Notify::new(),
             retired: old.map(|old| Rc::clone(&old.retired)).unwrap_or_default(),
@@ -88,7 +89,11 @@ impl MasterSet {
             groups.push(group);
         }
         tasks.push(host.start(VoteMonitor::new(&plan, &groups, Rc::clone(&context)).run()));
-        predecessor.inspect(|old| drop(old.tasks_for_waiters.take()));
+        if let Some(old) = predecessor {
+            old.tasks_for_waiters.take();
+            old.context.is_list_changing.set(true);
+            old.groups.iter().for_each(|group| group.flush());
+        }
         Rc::new(Self {
             plan: RefCell::new(plan),
             groups,

@@ -186,6 +186,9 @@ impl VoteMonitor {
             }
         }
         self.context.open_until.set(open_until);
+        let is_changing =
+            |it: &Watched| !it.lists.neighbour.is_empty() || it.group.successor.get().is_some();
+        (self.context.is_list_changing).set(self.groups.iter().any(is_changing));
         self.context.reviewed.notify_waiters();
         if hindrance.is_some() {
             HINDERED_REVIEW

@@ -93,7 +93,8 @@ impl RepairLink {
             mode: Mode::Look,
             ..link.report.probe.clone()
         };
-        let frame = link.send(&look.encode(&link.name, "0")).await?;
+        (link.link.output()).extend_from_slice(&look.encode(&link.name, "0"));
+        let frame = link.frame().await?;
         let found = Contact::from_reply(&frame, look, host.now(), host.now());
         match found
             .report()
@@ -144,7 +145,9 @@ impl RepairLink {
             _ => cursor.clone(),
         };
         let pattern = [&glob_escaped(start.as_bytes())[..], b"*"].concat();
-        let Value::Array(page) = self.step("scan", vec![from, pattern]).await? else {
+        let count = text(KEYS_PER_STEP);
+        let scan = [&b"SCAN"[..], &from, b"MATCH", &pattern, b"COUNT", &count];
+        let (Value::Array(page), _) = self.read(&scan, "check", Vec::new()).await? else {
             return Err(self.odd_reply());
         };
         let Ok([Value::BulkString(next), Value::Array(keys)]) = <[Value; 2]>::try_from(page) else {
@@ -155,17 +158,32 @@ impl RepairLink {
     }
 
     pub async fn holds(&mut self, keys: &[Bytes]) -> Result<Vec<Option<Hold>>, Stop> {
-        let values = self.read("values", keys, 1).await?;
-        Ok(values.iter().map(hold_of).collect())
+        let mut holds = Vec::new();
+        for keys in keys.chunks(KEYS_PER_STEP) {
+            let (values, _) = self.read(&mget(keys), "check", Vec::new()).await?;
+            holds.extend(self.one_for_each(keys, values)?.iter().map(hold_of));
+        }
+        Ok(holds)
     }
 
+    /// A hold that ends between the two readings may get its successor's time.
     pub async fn timed_holds(&mut self, keys: &[Bytes]) -> Result<Vec<Option<Timed>>, Stop> {
-        let timed = |pair: &[Value]| match pair {
-            [value, Value::Integer(left)] => Some((hold_of(value)?, time_of(*left)?)),
+        let timed = |(value, left): (&Value, Value)| match left {
+            Value::Integer(left) => Some((hold_of(value)?, time_of(left)?)),
             _ => None,
         };
-        let values = self.read("times", keys, 2).await?;
-        Ok(values.chunks(2).map(timed).collect())
+        let mut holds = Vec::new();
+        for keys in keys.chunks(KEYS_PER_STEP) {
+            let (values, times) = self.read(&mget(keys), "times", keys.to_vec()).await?;
+            let values = self.one_for_each(keys, values)?;
+            holds.extend(
+                values
+                    .iter()
+                    .zip(self.one_for_each(keys, times)?)
+                    .map(timed),
+            );
+        }
+        Ok(holds)
     }
 
     /// Sets each key to a hold, until a time by this master's clock, or drops its hold.
@@ -244,30 +262,32 @@ impl RepairLink {
 
     /// One of the server's settings.
     pub async fn setting(&mut self, name: &str) -> Result<String, Stop> {
-        let Value::Array(mut pair) = self.call(&["CONFIG", "GET", name]).await? else {
+        self.queue(&["CONFIG", "GET", name]);
+        let Value::Array(mut pair) = self.reply().await? else {
             return Err(self.odd_reply());
         };
         let value = pair.pop().and_then(bytes_of).unwrap_or_default();
         Ok(String::from_utf8_lossy(&value).into_owned())
     }
 
+    /// Keys cost several times as much in a script. So a plain command reads them, and the step
+    /// behind it shows that the master had not changed by then.
     async fn read(
         &mut self,
-        detail: &str,
-        keys: &[Bytes],
-        values_per_key: usize,
-    ) -> Result<Vec<Value>, Stop> {
-        let mut all = Vec::new();
-        for keys in keys.chunks(KEYS_PER_STEP) {
-            let args = [text(detail)].into_iter().chain(keys.iter().cloned());
-            match self.step("read", args.collect()).await? {
-                Value::Array(values) if values.len() == keys.len() * values_per_key => {
-                    all.extend(values);
-                }
-                _ => return Err(self.odd_reply()),
-            }
+        command: &[&[u8]],
+        step: &str,
+        args: Vec<Bytes>,
+    ) -> Result<(Value, Value), Stop> {
+        self.queue(command);
+        self.queue_step(step, args);
+        Ok((self.reply().await?, self.reply().await?))
+    }
+
+    fn one_for_each(&self, keys: &[Bytes], reply: Value) -> Result<Vec<Value>, Stop> {
+        match reply {
+            Value::Array(values) if values.len() == keys.len() => Ok(values),
+            _ => Err(self.odd_reply()),
         }
-        Ok(all)
     }
 
     async fn step_for_each<T>(
@@ -284,16 +304,27 @@ impl RepairLink {
     }
 
     async fn step(&mut self, name: &str, args: Vec<Bytes>) -> Result<Value, Stop> {
+        self.queue_step(name, args);
+        self.reply().await
+    }
+
+    fn queue_step(&mut self, name: &str, args: Vec<Bytes>) {
         let (report, claim_life) = (&self.report, millis(self.patience).to_string());
         let head = ["EVAL", REPAIR_SCRIPT, "0", name, &self.name];
         let (prefix, marker) = (report.probe.prefix.as_str(), report.marker.as_str());
         let checks = [prefix, marker, &self.voter, &self.claim, &claim_life];
         let command = head.into_iter().chain(checks).map(Bytes::from).chain(args);
-        self.call(&command.collect::<Vec<_>>()).await
+        self.queue(&command.collect::<Vec<_>>());
     }
 
-    async fn call(&mut self, command: &[impl AsRef<[u8]>]) -> Result<Value, Stop> {
-        match resp::decode(&self.send(&encode::command(command)).await?) {
+    fn queue(&mut self, command: &[impl AsRef<[u8]>]) {
+        let output = self.link.output();
+        encode::array_header(output, command.len());
+        (command.iter()).for_each(|arg| encode::bulk(output, arg.as_ref()));
+    }
+
+    async fn reply(&mut self) -> Result<Value, Stop> {
+        match resp::decode(&self.frame().await?) {
             Ok(Value::Error(error)) if error.starts_with("CHANGED") => Err(Stop::Changed),
             Ok(Value::Error(error)) => {
                 let error = error.split(" script: ").next().unwrap_or_default();
@@ -305,8 +336,7 @@ impl RepairLink {
     }
 
     /// The master's own connection will report one that is broken or silent.
-    async fn send(&mut self, command: &[u8]) -> Result<bytes::Bytes, Stop> {
-        self.link.output().extend_from_slice(command);
+    async fn frame(&mut self) -> Result<bytes::Bytes, Stop> {
         let frame = self.host.within(self.patience, self.link.receive()).await;
         frame.and_then(Result::ok).ok_or(Stop::Changed)
     }
@@ -314,6 +344,11 @@ impl RepairLink {
     fn odd_reply(&self) -> Stop {
         Stop::Failed(format!("{} does not answer as Redis would", self.name))
     }
+}
+
+fn mget(keys: &[Bytes]) -> Vec<&[u8]> {
+    let keys = keys.iter().map(Vec::as_slice);
+    [&b"MGET"[..]].into_iter().chain(keys).collect()
 }
 
 fn text(value: impl Display) -> Bytes {

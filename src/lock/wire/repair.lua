@@ -47,26 +47,21 @@ end
 
 local steps = {}
 
+-- The checks above are all that these do.
 function steps.claim()
   return 0
 end
+steps.check = steps.claim
 
 function steps.time()
   return now
 end
 
-function steps.scan(cursor, pattern)
-  return call('SCAN', cursor, 'MATCH', pattern, 'COUNT', '1000')
-end
-
--- For each key, its hold or '', and with `detail` of 'times' the time that it has left.
-function steps.read(detail, ...)
-  local keys, reply = { ... }, {}
-  for index, value in ipairs(call('MGET', ...)) do
-    reply[#reply + 1] = value and is_proxys(value) and value or ''
-    if detail == 'times' then
-      reply[#reply + 1] = value and call('PTTL', keys[index]) or 0
-    end
+-- Each key's time left.
+function steps.times()
+  local reply = {}
+  for at = FIRST, #ARGV do
+    reply[#reply + 1] = call('PTTL', ARGV[at])
   end
   return reply
 end
@@ -77,11 +72,14 @@ function steps.write()
   for at = FIRST, #ARGV, 3 do
     local key, value, expiry = ARGV[at], ARGV[at + 1], ARGV[at + 2]
     local ttl = expiry - now
-    if is_proxys(call('MGET', key)[1]) then
-      call('DEL', key)
-    end
-    if value ~= '' and ttl > 0 and not call('SET', key, value, 'NX', 'PX', ttl) then
-      return { err = 'ERR another program has a key there that a lock needs' }
+    local is_wanted = value ~= '' and ttl > 0
+    if not (is_wanted and call('SET', key, value, 'NX', 'PX', ttl)) then
+      if is_proxys(call('MGET', key)[1]) then
+        call('DEL', key)
+      end
+      if is_wanted and not call('SET', key, value, 'NX', 'PX', ttl) then
+        return { err = 'ERR another program has a key there that a lock needs' }
+      end
     end
   end
   return 0

@@ -9,17 +9,27 @@ use crate::fleet::Fleet;
 use crate::master::Event;
 use crate::scenario::{Fault, Loss};
 
+/// More would leave no quorum for the rest of the run.
+const MOST: u32 = 3;
+
 pub fn aim(fleet: &Rc<Fleet>, dice: &Dice, master: usize, event: Event<'_>) {
     let (world, scenario) = (&fleet.world, &fleet.world.scenario);
     // The last master keeps its data, or else they may all look new.
     let (losers, proxy) = (fleet.masters.len() - 1, event.proxy);
-    let chance = scenario.aim_chance * if event.step.is_some() { 0.15 } else { 1.0 };
-    if !world.has_faults.get() || chance == 0.0 || !dice.chance(chance) {
+    let chance = match event.step {
+        None if master < losers && fleet.masters.iter().all(|it| it.votes()) => 0.3,
+        // Copies are on their way.
+        Some(b"times" | b"time" | b"write" | b"records") => 0.2,
+        Some(_) => 0.04,
+        None => return,
+    };
+    let is_due = scenario.has_aimed_faults && world.aimed_faults.get() < MOST;
+    if !is_due || !world.has_faults.get() || !dice.chance(chance) {
         return;
     }
+    world.aimed_faults.update(|count| count + 1);
     let loss = dice.pick(&[Loss::RestartEmpty, Loss::FlushAll]);
     let (fault, delay) = match (event.step, dice.up_to(5)) {
-        (None, _) if master == losers => return,
         (None, _) => {
             let reply_takes = scenario.proxies[proxy].delays[master][1] * 9 / 8;
             (
@@ -32,7 +42,7 @@ pub fn aim(fleet: &Rc<Fleet>, dice: &Dice, master: usize, event: Event<'_>) {
             (Fault::RestartProxy { proxy, settings }, 0)
         }
         (_, 1 | 2) => {
-            let master = dice.index(losers);
+            let (master, loss) = (dice.index(losers), dice.pick(&[loss, Loss::FlushAll]));
             (Fault::LoseData { master, loss }, 0)
         }
         _ => {

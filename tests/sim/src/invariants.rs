@@ -24,8 +24,8 @@ pub async fn watch(fleet: Rc<Fleet>) {
     }
 }
 
-/// `stale` has the copies that no other master had any more when they were written.
-pub fn after_step(fleet: &Fleet, master: usize, step: &[u8], stale: &mut Vec<Stored>) {
+/// `written` has each copy, and whether it was stale: no other master had it when it was written.
+pub fn after_step(fleet: &Fleet, master: usize, step: &[u8], written: &mut Vec<(Stored, bool)>) {
     let (world, master) = (&fleet.world, &fleet.masters[master]);
     for name in world.names.iter().copied() {
         let Some(stored @ (value, _)) = &master.lock(name) else {
@@ -33,17 +33,16 @@ pub fn after_step(fleet: &Fleet, master: usize, step: &[u8], stale: &mut Vec<Sto
         };
         let has_it =
             |other: &&Rc<Master>| other.lock(name).is_some_and(|it| it.0[..40] == value[..40]);
-        if step == b"write"
-            && fleet.masters.iter().filter(has_it).count() == 1
-            && !is_for_several(value)
-        {
-            stale.push(stored.clone());
+        let is_alone = fleet.masters.iter().filter(has_it).count() == 1;
+        if step == b"write" && written.iter().all(|(earlier, _)| earlier != stored) {
+            written.push((stored.clone(), is_alone && !is_for_several(value)));
         }
+        let is_stale = written.contains(&(stored.clone(), true));
         let is_released =
             |hold: &Hold| hold.is_released && value.starts_with(hold.token.as_bytes());
         if step == b"admit"
-            && (stale.contains(stored) || master.restored.borrow().contains(stored))
-            && fleet.masters.iter().filter(has_it).count() == 1
+            && (is_stale || master.restored.borrow().contains(stored))
+            && is_alone
             && world.history.borrow().holds.iter().any(is_released)
         {
             world.report(
@@ -52,9 +51,7 @@ pub fn after_step(fleet: &Fleet, master: usize, step: &[u8], stale: &mut Vec<Sto
             );
         }
     }
-    if step == b"claim" {
-        stale.clear();
-    } else if step.starts_with(b"admit") || step == b"forget_list" {
+    if step.starts_with(b"admit") || step == b"forget_list" {
         check(fleet);
     }
 }

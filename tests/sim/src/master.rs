@@ -111,6 +111,7 @@ impl Master {
             let reply = match args[..] {
                 [b"SUBSCRIBE", channel] => self.subscribe(peer, channel),
                 [b"CONFIG", b"GET", name] => self.setting(name),
+                [b"SCAN" | b"MGET", ..] => self.read(&args),
                 _ => self.eval(peer, &args),
             };
             Rc::clone(peer).send(&reply);
@@ -184,6 +185,12 @@ impl Master {
                 && self.world.now() < lost.end.max(hold.first_end)
                 && hold.is_valid_at(self.world.now())
         })
+    }
+
+    fn read(&self, command: &[&[u8]]) -> Reply {
+        let mut store = self.store.borrow_mut();
+        store.clock_us = self.unix_us();
+        store.call(command)
     }
 
     fn state(&self, field: &[u8]) -> String {

@@ -75,6 +75,7 @@ impl Simulator {
             names: (0..NAMES.len()).filter(is_used).collect(),
             latest_expiries: Default::default(),
             dropped_lists: RefCell::default(),
+            aimed_faults: Cell::default(),
             settles_at: Cell::default(),
             transcript: keeps_transcript.then(RefCell::default),
         });
@@ -137,13 +138,13 @@ async fn direct(fleet: Rc<Fleet>, is_over: Rc<Cell<bool>>) {
 
 fn observe_masters(fleet: &Rc<Fleet>) {
     for (index, master) in fleet.masters.iter().enumerate() {
-        let (fleet, stale) = (Rc::clone(fleet), RefCell::default());
+        let (fleet, written) = (Rc::clone(fleet), RefCell::default());
         let dice = Dice::new(fleet.world.scenario.seed, "aim", index);
         master
             .observer
             .replace(Some(Box::new(move |event: Event<'_>| {
                 if let Some(step) = event.step {
-                    invariants::after_step(&fleet, index, step, &mut stale.borrow_mut());
+                    invariants::after_step(&fleet, index, step, &mut written.borrow_mut());
                 }
                 aim(&fleet, &dice, index, event);
             })));

@@ -68,7 +68,7 @@ fn simpler(scenario: &Scenario) -> Vec<Scenario> {
     with(&|it| it.slow_chance = 0.0);
     with(&|it| it.break_chance = 0.0);
     with(&|it| it.interrupt_chance = 0.0);
-    with(&|it| it.aim_chance = 0.0);
+    with(&|it| it.has_aimed_faults = false);
     with(&|it| it.masters.fill(Clock::default()));
     with(&|it| {
         it.proxies

@@ -26,6 +26,7 @@ pub struct World {
     pub latest_expiries: [Cell<Micros>; NAMES.len()],
     /// The lists that have ended in a pause, after which fences rest on the masters' clocks.
     pub dropped_lists: RefCell<Vec<String>>,
+    pub aimed_faults: Cell<u32>,
     /// Kept only for a replay.
     pub transcript: Option<RefCell<Vec<(Micros, String)>>>,
 }

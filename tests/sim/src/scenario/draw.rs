@@ -44,7 +44,7 @@ impl Scenario {
             slow_chance: dice.pick(&[0.0, 0.0, 0.15, 0.3, 0.5]),
             break_chance: sometimes(&[0.0, 0.005, 0.03, 0.1]),
             interrupt_chance: sometimes(&[0.0, 0.0, 0.0005, 0.003]),
-            aim_chance: 0.0,
+            has_aimed_faults: false,
         };
         scenario.add_proxies(dice);
         scenario.add_clients(dice);

@@ -14,42 +14,68 @@ impl Scenario {
         if dice.chance(0.7) {
             self.keep_three_masters();
         }
-        let max_ttl = self.scale * dice.pick(&[2, 3, 12, 12, 30]);
+        let max_ttl = self.scale * dice.pick(&[3, 12, 30, 30, 30]);
         self.prepare(dice, max_ttl, self.scale * 20);
-        (self.rejoins, self.is_durable) = (dice.chance(0.9), dice.chance(0.25));
-        self.aim_chance = dice.pick(&[0.0, 0.1, 0.3]);
-        if dice.chance(0.25) {
-            self.clients[0].is_unlucky = 0.5;
+        (self.rejoins, self.is_durable) = (dice.chance(0.95), dice.chance(0.15));
+        self.has_aimed_faults = dice.chance(0.7);
+        match dice.up_to(5) {
+            0 => self.clients[0].is_unlucky = 0.7,
+            1 => self.lock_on_a_bare_quorum(dice),
+            2 => {
+                // The other proxy can then finish a rejoin while this one's votes are on their way.
+                let delays = self.proxies[1].delays.iter_mut().enumerate();
+                delays.for_each(|(at, it)| *it = [if at == 0 { 50 } else { self.scale / 2 }, 50]);
+            }
+            _ => {}
         }
         // One master keeps its data, or else they may all look new.
-        let (keeper, mut at) = (self.masters.len() - 1, self.scale);
-        while at < self.length * 2 / 3 {
-            at += dice.up_to(self.scale * dice.pick(&[1, 3, 8]));
+        let (keeper, mut at) = (self.masters.len() - 1, self.scale * 3);
+        for _ in 0..dice.pick(&[1, 1, 2, 3]) {
+            at += dice.up_to(self.scale * 4);
             self.lose_data(dice, dice.index(keeper), at);
-            if self.is_durable && dice.chance(0.5) {
+            if self.is_durable && dice.chance(0.7) {
                 let loss = Loss::RestartWithData;
                 let others = (1..=keeper).map(|master| (at, Fault::LoseData { master, loss }));
                 self.faults.extend(others);
             }
-            for _ in 0..dice.up_to(2) {
-                self.disturb(dice, at + dice.up_to(self.scale * 2), None);
+            for _ in 0..dice.pick(&[0, 0, 1, 2]) {
+                self.disturb(dice, at - self.scale * 2 + dice.up_to(self.scale * 4), None);
             }
-            self.disturb(dice, at.saturating_sub(dice.up_to(self.scale * 3)), None);
+            at += self.scale * dice.pick(&[0, 2, 2]);
         }
         self.faults.sort_by_key(|(at, _)| *at);
+    }
+
+    /// The last master misses the grant, and the lease is extended only after the losses.
+    fn lock_on_a_bare_quorum(&mut self, dice: &Dice) {
+        let (master, length) = (self.masters.len() - 1, self.scale * 2);
+        for proxy in 0..2 {
+            self.faults.push((
+                self.scale / 2,
+                Fault::Cut {
+                    proxy,
+                    master,
+                    length,
+                },
+            ));
+        }
+        for client in &mut self.clients {
+            (client.pace, client.extends) = (self.scale * dice.pick(&[1, 4]), 0.9);
+            (client.overstays, client.asks_long_ttls, client.keeps_alive) = (1.0, 1.0, 0.0);
+        }
     }
 
     /// An operator, patient or not, adds and removes masters.
     pub(super) fn change_list(&mut self, dice: &Dice) {
         let (all, is_patient) = (self.masters.len(), dice.chance(0.6));
-        let max_ttl = self.scale * dice.pick(if is_patient { &[4, 12] } else { &[12, 36] });
+        let max_ttl = self.scale * dice.pick(if is_patient { &[4, 12] } else { &[12, 60] });
         let step_length = if is_patient {
             max_ttl + SETTLING
         } else {
-            self.scale * 5
+            self.scale * dice.pick(&[5, 18])
         };
         let first_at = self.scale * 8;
-        self.prepare(dice, max_ttl, first_at + step_length + self.scale * 16);
+        self.prepare(dice, max_ttl, first_at + step_length + self.scale * 20);
         self.rejoins = dice.chance(0.9);
         // The first master is in every list, so that each proxy can see every other's.
         let toggled = |left_out: u8| left_out ^ 1 << dice.between(1..=all as u64 - 1);
@@ -149,7 +175,7 @@ impl Scenario {
                 asks_long_ttls: dice.pick(&[0.5, 1.0, 1.0]),
                 extends: dice.pick(&[0.0, 0.5, 0.9]),
                 overstays: dice.pick(&[0.0, 0.3, 0.8]),
-                abandons: dice.pick(&[0.0, 0.0, 0.3]),
+                abandons: dice.pick(&[0.0, 0.1, 0.5]),
                 changes_proxies: client.changes_proxies / 2.0,
                 waits: client.waits / 2.0,
                 keeps_alive: client.keeps_alive,

@@ -35,8 +35,8 @@ pub struct Scenario {
     pub break_chance: f64,
     /// The chance that a proxy's thread stands still just as it reads its clock or writes.
     pub interrupt_chance: f64,
-    /// The chance that a master loses its data just after a vote. Faults at a repair's steps follow it.
-    pub aim_chance: f64,
+    /// Whether faults also come just after a vote, or a step of a repair.
+    pub has_aimed_faults: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq)]
