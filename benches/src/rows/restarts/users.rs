@@ -130,16 +130,22 @@ impl User {
     }
 
     fn expect_held(&mut self, command: &str) {
+        let verb_and_name = command.splitn(3, ' ').take(2).collect::<Vec<_>>().join(" ");
         match self.call(command) {
-            Value::Int(0) => self.report.lost += 1,
+            Value::Int(0) => {
+                if self.report.lost == 0 {
+                    eprintln!("  a client's first loss: {verb_and_name} got 0");
+                }
+                self.report.lost += 1;
+            }
             Value::Int(_) => {}
-            reply => self.fail(command.split(' ').next().unwrap_or_default(), &reply),
+            reply => self.fail(&verb_and_name, &reply),
         }
     }
 
-    fn fail(&mut self, verb: &str, reply: &Value) {
+    fn fail(&mut self, command: &str, reply: &Value) {
         if self.report.failed == 0 {
-            eprintln!("  a client's first failure: {verb} got {reply:?}");
+            eprintln!("  a client's first failure: {command} got {reply:?}");
         }
         self.report.failed += 1;
     }
