@@ -10,7 +10,6 @@ use crate::fleet::Fleet;
 use crate::history::{BUSY_NEIGHBOUR, Broken, Hold, NAMES, UNWANTED};
 use crate::master::Master;
 use crate::proxy::Connection;
-use crate::scenario::Fault;
 
 const LONGEST_BACKOFF: Micros = 250 * MS;
 const PROBE_INTERVAL: Micros = 500 * MS;
@@ -76,10 +75,18 @@ async fn comes_true(fleet: &Fleet, patience: Micros, condition: impl Fn() -> boo
     condition()
 }
 
+/// The masters of the first proxy's list.
+fn listed(fleet: &Fleet) -> Vec<&Master> {
+    let (settings, masters) = (fleet.proxies[0].settings.get(), fleet.masters.iter());
+    let listed = masters.enumerate().filter(|it| settings.lists(it.0));
+    listed.map(|(_, master)| &**master).collect()
+}
+
 async fn check_rejoined(fleet: &Fleet, patience: Micros) {
+    let masters = listed(fleet);
     let (voters, all) = (
-        || fleet.masters.iter().filter(|it| it.votes()).count(),
-        fleet.masters.len(),
+        || masters.iter().filter(|it| it.votes()).count(),
+        masters.len(),
     );
     if voters() > all / 2 && !comes_true(fleet, patience, || voters() == all).await {
         let details = "a master has not rejoined".to_owned();
@@ -97,15 +104,9 @@ async fn check_settled(fleet: &Fleet, patience: Micros) {
     {
         return;
     }
-    let listed = fleet
-        .masters
-        .iter()
-        .enumerate()
-        .filter(|it| settings.lists(it.0));
-    let listed: Vec<_> = listed.map(|(_, master)| master).collect();
+    let listed = listed(fleet);
     let names: String = listed.iter().map(|master| master.name).collect();
-    let is_settled =
-        |master: &&Rc<Master>| master.votes() && master.lists() == [(names.clone(), true)];
+    let is_settled = |master: &&Master| master.votes() && master.lists() == [(names.clone(), true)];
     if !comes_true(fleet, patience, || listed.iter().all(is_settled)).await {
         let details = format!("the change to {names} has not been finished");
         fleet.world.report(Broken::NoProgress, details);
@@ -115,9 +116,11 @@ async fn check_settled(fleet: &Fleet, patience: Micros) {
 
 fn check_litter(fleet: &Fleet) {
     let (world, scenario) = (&fleet.world, &fleet.world.scenario);
-    let is_excused = |it: &Fault| matches!(it, Fault::RestartProxy { .. } | Fault::LoseData { .. });
-    let is_unlucky = scenario.clients.iter().any(|it| it.is_unlucky > 0.0);
-    if scenario.has(is_excused) || is_unlucky || scenario.changes_list() || scenario.clocks_jump() {
+    if scenario.kills_proxies()
+        || scenario.loses_data()
+        || scenario.changes_list()
+        || scenario.clocks_jump()
+    {
         return;
     }
     for master in &fleet.masters {

@@ -112,9 +112,9 @@ impl User {
         let (world, scenario) = (&self.client.fleet.world, &self.client.fleet.world.scenario);
         let working = world.executor.sleep(self.dice.up_to(scenario.scale * 4));
         select(via.closed(), working).await;
-        let is_unreliable =
-            |it: &Fault| matches!(it, Fault::PauseProxy { .. } | Fault::RestartProxy { .. });
-        if scenario.interrupt_chance == 0.0 && !scenario.has(is_unreliable) {
+        let is_pause = |it: &Fault| matches!(it, Fault::PauseProxy { .. });
+        if scenario.interrupt_chance == 0.0 && !scenario.has(is_pause) && !scenario.kills_proxies()
+        {
             self.client
                 .with(hold, |hold| hold.end = hold.end.max(world.now()));
         }

@@ -24,7 +24,14 @@ impl Scenario {
             2 => {
                 // The other proxy can then finish a rejoin while this one's votes are on their way.
                 let delays = self.proxies[1].delays.iter_mut().enumerate();
-                delays.for_each(|(at, it)| *it = [if at == 0 { 50 } else { self.scale / 2 }, 50]);
+                let there = |master| self.scale / 16 * if master == 0 { 1 } else { 12 };
+                delays.for_each(|(master, it)| *it = [there(master), 50]);
+            }
+            3 => {
+                // Two copiers that start together are then a few steps apart.
+                let (near, eighths) = (self.proxies[0].delays.clone(), dice.between(9..=20));
+                let further = |delays: [Micros; 2]| delays.map(|it| it * eighths / 8);
+                self.proxies[1].delays = near.into_iter().map(further).collect();
             }
             _ => {}
         }

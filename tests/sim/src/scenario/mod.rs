@@ -201,6 +201,12 @@ impl Scenario {
         self.has(|fault| matches!(fault, Fault::LoseData { .. }))
     }
 
+    pub fn kills_proxies(&self) -> bool {
+        self.has(|fault| matches!(fault, Fault::RestartProxy { .. }))
+            || self.has_aimed_faults
+            || self.clients.iter().any(|client| client.is_unlucky > 0.0)
+    }
+
     pub fn changes_list(&self) -> bool {
         let first = self.proxies[0].settings.left_out;
         self.all_settings().any(|it| it.left_out != first)
