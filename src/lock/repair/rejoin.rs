@@ -30,7 +30,8 @@ pub async fn rejoin(group: &Group, master: MasterId) -> Result<(), Stop> {
     rejoin.refuse_shared_keys().await?;
     rejoin.wait_for_late_votes().await?;
     rejoin.drop_old_holds().await?;
-    for source in 0..rejoin.sources.len() {
+    // A hold that a quorum lacks is not valid, so their keys are all that matter.
+    for source in (0..rejoin.sources.len()).take(Quorum::of(&group.masters).needed()) {
         rejoin.copy_holds_of(source).await?;
     }
     rejoin.copy_records().await?;
@@ -107,13 +108,14 @@ impl Rejoin<'_> {
 
     async fn copy_holds_of(&mut self, source: usize) -> Result<(), Stop> {
         let mut cursor = Vec::new();
-        while let Some(keys) = self.sources[source].scan(&self.prefix, &mut cursor).await? {
+        while let Some(mut keys) = self.sources[source].scan(&self.prefix, &mut cursor).await? {
             if keys.is_empty() {
                 self.target.renew_claim().await?;
+            } else if source > 0 {
+                let mut copies = self.target.holds(&keys).await?.into_iter();
+                keys.retain(|_| copies.next().flatten().is_none());
             }
-            let copies = self.target.holds(&keys).await?;
-            let lacking = keys.into_iter().zip(copies).filter(|it| it.1.is_none());
-            self.copy(lacking.map(|(key, _)| key).collect()).await?;
+            self.copy(keys).await?;
         }
         Ok(())
     }

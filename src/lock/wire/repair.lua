@@ -71,13 +71,12 @@ function steps.write()
   call('HDEL', STATE, KEPT)
   for at = FIRST, #ARGV, 3 do
     local key, value, expiry = ARGV[at], ARGV[at + 1], ARGV[at + 2]
-    local ttl = expiry - now
-    local is_wanted = value ~= '' and ttl > 0
-    if not (is_wanted and call('SET', key, value, 'NX', 'PX', ttl)) then
+    local is_wanted = value ~= ''
+    if not (is_wanted and call('SET', key, value, 'NX', 'PXAT', expiry)) then
       if is_proxys(call('MGET', key)[1]) then
         call('DEL', key)
       end
-      if is_wanted and not call('SET', key, value, 'NX', 'PX', ttl) then
+      if is_wanted and not call('SET', key, value, 'NX', 'PXAT', expiry) then
         return { err = 'ERR another program has a key there that a lock needs' }
       end
     end

@@ -58,7 +58,8 @@ fn agree(real: &Value, modelled: &Value) -> bool {
 #[test]
 fn random_commands_get_the_same_replies() {
     const FORMS: &str = "GET k, MGET k k, SET k v, SET k v NX PX t, SET k v PX t, SET k v PX t GET, \
-        SET k v PX 0, DEL k k, EXISTS k, PTTL k, PEXPIRE k t, PEXPIRE k 0, HGET k v, HMGET k v v, \
+        SET k v PX 0, SET k v NX PXAT 1, \
+        DEL k k, EXISTS k, PTTL k, PEXPIRE k t, PEXPIRE k 0, HGET k v, HMGET k v v, \
         HSET k v v v v, HDEL k v, ZADD k CH n v, ZADD k GT n v, ZREM k v, ZRANGE k 0 0, \
         ZRANGE k 0 -1, ZRANGEBYSCORE k n +inf WITHSCORES, ZREMRANGEBYSCORE k -inf n, PUBLISH k v";
     let (server, forms) = (Redis::start(), FORMS.split(", ").collect::<Vec<_>>());

@@ -173,9 +173,11 @@ impl Store {
         if has(b"NX").is_some() && self.live(key).is_some() {
             return Ok(old.unwrap_or(Nil));
         }
+        let end = has(b"PXAT").map(|at| number(options[at + 1])).transpose()?;
+        let end = end.or(ttl.map(|ttl| self.now_ms() as i64 + ttl));
         let entry = Entry {
             value: Value::String(value.to_vec()),
-            expires_ms: ttl.map(|ttl| self.now_ms() + ttl as u64),
+            expires_ms: end.map(|end| end as u64),
         };
         self.entries.insert(key.to_vec(), entry);
         Ok(old.unwrap_or_else(|| Status("OK".to_owned())))
