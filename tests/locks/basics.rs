@@ -187,9 +187,9 @@ fn finished_locks_leave_nothing_that_grows() {
         let unlocks: Vec<_> = names.iter().zip(grants).map(unlock).collect();
         assert!(client.pipeline(&unlocks).iter().all(|reply| *reply == 1));
     }
-    // The state, the placement record and the record of waits.
+    // The state, and the records of the placement, lists, waits and timeouts.
     wait_until("only the proxy's keys", || {
-        masters.iter().all(|master| master.call("DBSIZE") == 3)
+        masters.iter().all(|master| master.call("DBSIZE") == 5)
     });
     assert!(masters[0].call("HLEN redlock-proxy:v1:state").int() < 4096 + 10);
 }
