@@ -38,7 +38,7 @@ pub struct Group {
     pub context: Rc<Context>,
     pub names: Rc<Names>,
     pub throttle: Rc<Throttle>,
-    /// The same group with one master more or less, after a reload.
+    /// The same group after a reload that changed its list by one master, or the layout.
     pub successor: OnceCell<Rc<Group>>,
     fan_out: Rc<FanOut>,
     _fan_out_task: Task,

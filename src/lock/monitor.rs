@@ -39,6 +39,8 @@ struct Watched {
     probe: Probe,
     guard: Guard,
     lists: Lists,
+    /// What this worker last said of each master.
+    announced: Vec<&'static str>,
     lacks_quorum: Option<Held>,
     needs_repair: Rc<Notify>,
     /// Started when it is first needed.
@@ -57,6 +59,7 @@ impl VoteMonitor {
             probe: plan.probe(settings),
             guard: Guard::default(),
             lists: Lists::new(List::of(settings)),
+            announced: vec![""; group.masters.len()],
             lacks_quorum: None,
             needs_repair: Rc::default(),
             repairer: None,
@@ -115,6 +118,7 @@ impl VoteMonitor {
             .map_or(RecordClaim::None, |_| self.record.claim());
 
         for (watched, contacts) in self.groups.iter_mut().zip(&contacts) {
+            let is_current = !is_retired && watched.group.successor.get().is_none();
             watched.guard.observe(rules.guard, contacts);
             let list_gate = gate
                 .as_ref()
@@ -164,8 +168,14 @@ impl VoteMonitor {
                         votes @ Standing::Votes(_) => bar.clone().or_else(lack).unwrap_or(votes),
                         standing => standing,
                     };
-                if !is_retired {
-                    announce(master, &standing, contact, now);
+                if is_current {
+                    announce(
+                        master,
+                        &standing,
+                        contact,
+                        &mut watched.announced[master.id.0],
+                        now,
+                    );
                 }
                 let may_admit = may_admit(contact, contacts);
                 master.review(
@@ -177,7 +187,7 @@ impl VoteMonitor {
                 );
             }
             let lacks_quorum = self.affects_readiness
-                && !is_retired
+                && is_current
                 && !watched.group.has_quorum_of(Standing::votes);
             let gauge = &self.context.metrics.locks.groups_without_quorum;
             watched.lacks_quorum = lacks_quorum.then(|| gauge.hold());
@@ -256,13 +266,19 @@ fn lack_of_records(report: &Report, wanted: &Probe) -> Option<Standing> {
     }
 }
 
-/// Logs a change of standing once, however many workers see it.
-fn announce(master: &Master, standing: &Standing, contact: &Contact, now: Instant) {
+/// Logs a change of standing once, however many workers see it. A worker that has not seen it yet
+/// says nothing.
+fn announce(
+    master: &Master,
+    standing: &Standing,
+    contact: &Contact,
+    announced: &mut &'static str,
+    now: Instant,
+) {
     let backend = master.backend();
     if *standing == Standing::Starting {
         return;
     }
-    backend.metrics.voting.set(standing.votes());
     let eviction = contact
         .report()
         .and_then(|report| report.eviction.as_ref())
@@ -275,6 +291,10 @@ fn announce(master: &Master, standing: &Standing, contact: &Contact, now: Instan
     } else {
         standing.name()
     };
+    if std::mem::replace(announced, state) == state {
+        return;
+    }
+    backend.metrics.voting.set(standing.votes());
     if !backend.metrics.enters(state) {
         return;
     }

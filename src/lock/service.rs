@@ -60,11 +60,11 @@ impl Locks {
         let (plan, rules) = (Plan::of(pool), Rules::of(&pool.locks));
         let running = self.running();
         let plan = match (plan, &running) {
-            (Ok(plan), Some(masters)) if plan.identity == masters.plan.borrow().identity => {
+            (Ok(plan), Some(masters)) if plan.is_same_as(&masters.plan.borrow()) => {
                 return masters.adjust(plan, rules);
             }
             (Ok(plan), Some(masters)) if plan.follows(&masters.plan.borrow()) => {
-                return self.change_list(masters, plan, rules);
+                return self.hand_over(masters, plan, rules);
             }
             (plan, _) => plan,
         };
@@ -160,7 +160,7 @@ impl Locks {
         masters
     }
 
-    fn change_list(&self, old: &Rc<MasterSet>, plan: Plan, rules: Rules) {
+    fn hand_over(&self, old: &Rc<MasterSet>, plan: Plan, rules: Rules) {
         let (state, metrics) = (Arc::clone(&self.state), Arc::clone(&self.metrics));
         let masters = MasterSet::start(&self.host, state, plan, rules, metrics, Some(old));
         self.current.replace(Current::Running(masters));

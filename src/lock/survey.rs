@@ -33,6 +33,8 @@ pub struct Vote {
     pub objection: Option<String>,
     /// Whether it answers and is sound, so that the objection will pass with time.
     pub only_waits: bool,
+    /// Whether the list has its server under another name too.
+    pub is_listed_twice: bool,
     /// The policy by which it can evict a lock.
     pub eviction: Option<String>,
 }
@@ -92,6 +94,7 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
                     standing,
                     Some(Standing::Waiting { .. } | Standing::OtherPlacement { .. })
                 ),
+                is_listed_twice: matches!(standing, Some(Standing::SameServerAs(_))),
                 eviction: contacts[index]
                     .report()
                     .and_then(|report| report.eviction.clone()),

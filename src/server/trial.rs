@@ -33,7 +33,7 @@ pub async fn keeps_quorums(running: &PoolPlan, new: &Pool) -> Result<()> {
         let is_kept = old
             .iter()
             .any(|(_, masters)| masters.contains(&vote.server));
-        is_kept && voters.contains(&vote.server.name)
+        is_kept && voters.contains(&vote.server.name) && !vote.is_listed_twice
             || vote.objection.is_none()
             || vote.only_waits && may_wait
     };

@@ -129,3 +129,52 @@ fn layout_1_has_no_rejoin_and_ends_when_its_last_proxy_has() {
     late.call("LOCK a 1000")
         .assert_error("NOQUORUM", &["stored layout 2"]);
 }
+
+#[test]
+fn a_reload_pins_and_unpins_the_layout() {
+    let pinned = &[SETTINGS, &["layout: 1"]].concat();
+    let (masters, proxy) = rig(3, pinned);
+    let mut holder = proxy.client();
+    let grant = holder.call("LOCK a 3000 KEEPALIVE 0").grant();
+    reload(&proxy, &masters, SETTINGS);
+    proxy.wait_for_log("has moved to stored layout 2");
+    assert_eq!(holder.call(format!("UNLOCK a {}", grant.token)), 1);
+
+    reload(&proxy, &masters, pinned);
+    wait_until("the record of layout 1", || {
+        let record = masters[0].call("GET redlock-proxy:v1:placement:lock:");
+        record.contains(r#"["A","B","C"]"#)
+    });
+    decided(&proxy, "LOCK a 3000").grant();
+}
+
+#[test]
+fn a_reload_that_adds_a_master_a_second_time_is_refused() {
+    let (masters, proxy) = rig(3, SETTINGS);
+    let mut addresses: Vec<_> = masters.iter().map(Redis::addr).collect();
+    let alias = testbed::Relay::to(&masters[0]);
+    addresses.push(alias.addr());
+    proxy.reload_pool(named_locks(&addresses, SETTINGS));
+    proxy.wait_for_log("would lose its quorum");
+    proxy.call("LOCK a 1000").grant();
+}
+
+#[test]
+fn each_change_of_standing_is_logged_once_by_several_workers() {
+    let masters = Redis::start_many(4);
+    let pool = named_locks(&masters[..3], SETTINGS);
+    let proxy = testbed::proxy!()
+        .pool(pool)
+        .args(["--threads", "3"])
+        .admin()
+        .start();
+    wait_for_voters(&proxy, 3);
+    reload(&proxy, &masters, SETTINGS);
+    proxy.wait_for_log("has finished its change");
+    let log = proxy.log();
+    assert_eq!(
+        log.matches("master D of pool main votes").count(),
+        1,
+        "{log}"
+    );
+}

@@ -96,15 +96,22 @@ impl Plan {
         })
     }
 
-    /// Whether this may be used side by side with `old`: no group differs by more than one master.
+    /// Whether the masters would be told nothing new.
+    pub fn is_same_as(&self, old: &Self) -> bool {
+        self.identity == old.identity && self.placement == old.placement
+    }
+
+    /// Whether the leases that `old` gave stay valid: only the layout differs, or one master of a group.
     pub fn follows(&self, old: &Self) -> bool {
         let is_near = |(new, old): (&config::Group, &config::Group)| {
             let (new, old) = (List::of(new), List::of(old));
             new == old || new.is_neighbour_of(&old)
         };
-        (&self.prefix, self.db, &self.placement) == (&old.prefix, old.db, &old.placement)
+        let has_near_lists = (&self.prefix, self.db, &self.placement)
+            == (&old.prefix, old.db, &old.placement)
             && self.placement != self.placement_in_layout_1
-            && self.groups.iter().zip(&old.groups).all(is_near)
+            && self.groups.iter().zip(&old.groups).all(is_near);
+        self.identity == old.identity || has_near_lists
     }
 
     /// What every probe of this group's masters says of the placement.
