@@ -42,6 +42,7 @@ mod wire;
 
 pub use commands::{Command, Reply, Verb};
 pub use ops::{Caller, UndeliveredGrant};
+pub use repair::DURABLE_SETTINGS;
 pub use service::Locks;
 pub use survey::{GroupSurvey, Vote, survey};
 pub use system::fence_clock;

@@ -181,6 +181,11 @@ fn durable_masters_that_restart_together_vote_at_once() {
 #[test]
 fn masters_that_may_have_lost_their_last_writes_are_not_trusted() {
     let masters = on_disk("everysec");
+    let (_, report) = crate::check::check(&named_locks(&masters, &[BRISK, "durable: true"]));
+    assert!(
+        report.contains("trust A after a restart, since it lacks `appendfsync always`"),
+        "{report}"
+    );
     let proxy = proxy_on(&masters, &[BRISK, HOUR, "durable: true"]);
     masters.iter().for_each(Redis::kill);
     masters.iter().for_each(Redis::restart);

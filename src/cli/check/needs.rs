@@ -5,6 +5,7 @@ use super::info::Info;
 use crate::backend::{Backend, Connection, Dialect, Error};
 use crate::command::OWN_KEY_PREFIX;
 use crate::config::{Locks, RestartGuard, Server};
+use crate::lock::DURABLE_SETTINGS;
 use crate::resp::Value;
 
 const ACL_SCRIPT: &str = include_str!("acl.lua");
@@ -71,7 +72,28 @@ pub async fn examine(locks: &Locks, server: &Server) -> Result<Findings, Error> 
              the restart guard cannot see, so never run it there."
         ));
     }
+    if is_guarded && locks.durable {
+        let lack = lack_of_durability(&mut connection).await?;
+        findings.remarks.extend(lack.map(|lack| {
+            format!("Note: locks.durable will not trust {name} after a restart, since {lack}.")
+        }));
+    }
     Ok(findings)
+}
+
+async fn lack_of_durability(connection: &mut Connection) -> Result<Option<String>, Error> {
+    for (name, needed) in DURABLE_SETTINGS {
+        let question = ["CONFIG", "GET", name].map(str::as_bytes);
+        let Value::Array(pair) = connection.call(&question).await? else {
+            return Ok(Some(
+                "it forbids CONFIG GET to the proxy; allow +config|get".to_owned(),
+            ));
+        };
+        if pair.last() != Some(&Value::BulkString(needed.into())) {
+            return Ok(Some(format!("it lacks `{name} {needed}`")));
+        }
+    }
+    Ok(None)
 }
 
 fn judge_info(name: &str, info: &Info, is_guarded: bool) -> Findings {

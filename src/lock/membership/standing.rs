@@ -134,7 +134,9 @@ impl Standing {
             Self::Waiting {
                 first_use_needs: None,
                 ..
-            } => "keep a proxy running, and restart no other master until this one votes",
+            } => {
+                "keep a proxy running, which ends the wait early if the master can rejoin; restart no other master meanwhile"
+            }
             Self::Waiting { .. } | Self::NeedsEveryGroup | Self::NeedsMoreMasters(_) => {
                 "bring up the unreachable masters"
             }

@@ -5,7 +5,8 @@ use crate::lock::group::Group;
 use crate::lock::quorum::MasterId;
 use crate::lock::simulation::{Branch, Rule};
 
-const NEEDED: [(&str, &str); 3] = [
+/// What a durable master must run with.
+pub const DURABLE_SETTINGS: [(&str, &str); 3] = [
     ("appendonly", "yes"),
     ("appendfsync", "always"),
     ("no-appendfsync-on-rewrite", "no"),
@@ -14,7 +15,7 @@ const NEEDED: [(&str, &str); 3] = [
 pub async fn trust(group: &Group, master: MasterId) -> Result<(), Stop> {
     let master = group.master(master);
     let mut link = RepairLink::open(group, master).await?;
-    for (name, needed) in NEEDED {
+    for (name, needed) in DURABLE_SETTINGS {
         let found = link.setting(name).await?;
         if found != needed && Rule::DurableSettings.applies() {
             return Err(Stop::Failed(format!(

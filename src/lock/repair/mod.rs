@@ -16,6 +16,7 @@ use tokio::sync::Notify;
 
 use super::group::Group;
 use super::membership::{Repair, repairs_due};
+pub use disk::DURABLE_SETTINGS;
 use link::{Records, Stop};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(10);

@@ -58,7 +58,7 @@ const fn without(
     }
 }
 
-const GUARD: &[Broken] = &[TwoHolders, EarlyVote, LeaseUnprotected];
+const GUARD: &[Broken] = &[TwoHolders, EarlyVote, LeaseUnprotected, ValidKeyDeleted];
 const REVIVAL: &[Broken] = &[ExtendSpansGrant, OldLeaseHasQuorum];
 const MARKS: &[Broken] = &[FallingFence, MarkLost];
 const OVERLAP: &[Broken] = &[TwoHolders, ExtendSpansGrant];
@@ -209,7 +209,7 @@ pub const MUTATIONS: &[Mutation] = &[
     without(
         "not-yet-voting",
         Lua("voter == '' and history == 'voter'", "false"),
-        &[ValidKeyDeleted, LeaseUnprotected, TwoHolders],
+        GUARD,
         0,
     )
     .in_losses(),
