@@ -26,6 +26,10 @@ impl Scenario {
                 let delays = self.proxies[1].delays.iter_mut().enumerate();
                 let there = |master| self.scale / 16 * if master == 0 { 1 } else { 12 };
                 delays.for_each(|(master, it)| *it = [there(master), 50]);
+                self.proxies[0].delays.fill([50, 50]);
+                self.clients.truncate(1);
+                (self.slow_chance, self.has_aimed_faults) = (0.0, true);
+                (self.clients[0].abandons, self.clients[0].asks_long_ttls) = (0.0, 1.0);
             }
             3 => {
                 // Two copiers that start together are then a few steps apart.
