@@ -69,20 +69,20 @@ pub const MUTATIONS: &[Mutation] = &[
         "own-token",
         Lua("value and find(value, head, 1, true) == 1", "value"),
         OVERLAP,
-        0,
+        1,
     ),
-    without("clean-up", Rust(Rule::CleanUp), &[AttemptLeft], 0),
+    without("clean-up", Rust(Rule::CleanUp), &[AttemptLeft], 1),
     without(
         "release-resent",
         Rust(Rule::ReleaseAgainAfterBreak),
         &[AttemptLeft, ReleasedLockLeft],
-        28,
+        23,
     ),
     without(
         "release-raises-mark",
         Lua("if fence > mark_of(bucket) then", "if false then"),
         &[AttemptLeft, ReleasedLockLeft],
-        0,
+        6,
     ),
     without(
         "release-again-if-ahead",
@@ -90,7 +90,7 @@ pub const MUTATIONS: &[Mutation] = &[
         &[ReleasedLockLeft],
         54,
     ),
-    without("vote-deadline", Rust(Rule::VoteDeadline), &[LateVote], 341),
+    without("vote-deadline", Rust(Rule::VoteDeadline), &[LateVote], 204),
     without(
         "mark",
         Lua("(not mark or mark < fence)", "true"),
@@ -101,7 +101,7 @@ pub const MUTATIONS: &[Mutation] = &[
         "reservation",
         Rust(Rule::ReserveAfterLowFence),
         &[NoProgress],
-        55,
+        70,
     ),
     without(
         "kept-mark",
@@ -112,14 +112,14 @@ pub const MUTATIONS: &[Mutation] = &[
             AttemptLeft,
             ReleasedLockLeft,
         ],
-        285,
+        32,
     ),
-    without("masters-time", Rust(Rule::MastersTime), &[FenceAhead], 0),
+    without("masters-time", Rust(Rule::MastersTime), &[FenceAhead], 2),
     without(
         "vouching",
         Rust(Rule::CheckBeforeConfirm),
         &[ExtendSpansGrant],
-        2195,
+        4902,
     ),
     without(
         "own-reservation",
@@ -128,19 +128,19 @@ pub const MUTATIONS: &[Mutation] = &[
             "if reserved ~= '' and string.sub(reserved, 41, 65) ~= '?' .. revision then",
         ),
         &[ExtendSpansGrant, ReleasedLockLeft],
-        0,
+        196,
     ),
     without(
         "release-again-if-healed",
         Rust(Rule::ReleaseAgainIfHealed),
         &[ReleasedLockLeft],
-        1280,
+        7065,
     ),
     without(
         "end-refused-lease",
         Rust(Rule::EndRefusedLease),
         &[RefusedExtendLeft],
-        515,
+        353,
     ),
     without(
         "rule-out",
@@ -149,14 +149,14 @@ pub const MUTATIONS: &[Mutation] = &[
             "  do return DONE end local copy_of = is_copy",
         ),
         &[ValidKeyDeleted],
-        0,
+        1193,
     )
     .in_losses(),
     without(
         "guard-wait",
         Lua("now >= since + wait and", "true and"),
         GUARD,
-        44,
+        0,
     )
     .in_losses(),
     without(
@@ -166,7 +166,7 @@ pub const MUTATIONS: &[Mutation] = &[
             "local votes = state and voter ~= '-'",
         ),
         GUARD,
-        55,
+        8,
     )
     .in_losses(),
     without(
@@ -177,19 +177,19 @@ pub const MUTATIONS: &[Mutation] = &[
             "if votes or name == 'extend' or name ==",
         ),
         GUARD,
-        345,
+        37,
     )
     .in_losses(),
-    without("second-reading", Rust(Rule::SecondReading), GUARD, 8700).in_losses(),
-    without("longest-wait", Rust(Rule::LongestWait), GUARD, 9577).in_losses(),
+    without("second-reading", Rust(Rule::SecondReading), GUARD, 3225).in_losses(),
+    without("longest-wait", Rust(Rule::LongestWait), GUARD, 10875).in_losses(),
     without(
         "lowest-mark",
         Lua("if known_founders == '' and", "if false and"),
         MARKS,
-        0,
+        63,
     )
     .in_losses(),
-    without("keep-tickets", Rust(Rule::KeepTickets), &[NoProgress], 0),
+    without("keep-tickets", Rust(Rule::KeepTickets), &[NoProgress], 87),
     without(
         "sign-of-life",
         Lua(
@@ -203,17 +203,17 @@ pub const MUTATIONS: &[Mutation] = &[
         "claim",
         Lua("if claimant ~= repairer and", "if false and"),
         GUARD,
-        0,
+        2661,
     )
     .in_losses(),
     without(
         "not-yet-voting",
         Lua("voter == '' and history == 'voter'", "false"),
         GUARD,
-        0,
+        8,
     )
     .in_losses(),
-    without("late-votes", Rust(Rule::WaitForLateVotes), GUARD, 0).in_losses(),
+    without("late-votes", Rust(Rule::WaitForLateVotes), GUARD, 1149).in_losses(),
     without(
         "drop-old-holds",
         Rust(Rule::DropOldHolds),
@@ -221,46 +221,52 @@ pub const MUTATIONS: &[Mutation] = &[
         0,
     )
     .in_losses(),
-    without("quorum-of-sources", Rust(Rule::QuorumOfSources), GUARD, 0).in_losses(),
+    without(
+        "quorum-of-sources",
+        Rust(Rule::QuorumOfSources),
+        GUARD,
+        1328,
+    )
+    .in_losses(),
     without(
         "voting-sources",
         Lua("voter ~= '' and not votes", "false"),
         GUARD,
-        0,
+        2666,
     )
     .in_losses(),
     without(
         "unconfirmed-copies",
         Rust(Rule::UnconfirmedCopies),
         REVIVAL,
-        0,
+        1298,
     )
     .in_losses(),
     without(
         "absolute-expiries",
         Rust(Rule::AbsoluteExpiries),
         &[CopyTooLong],
-        0,
+        617,
     )
     .in_losses(),
     without(
         "read-again",
         Rust(Rule::ReadSourcesAgain),
         &[ReleasedLockLeft],
-        0,
+        3207,
     )
     .in_losses(),
-    without("copy-marks", Rust(Rule::CopyMarks), MARKS, 0).in_losses(),
-    without("durable-settings", Rust(Rule::DurableSettings), GUARD, 0).in_losses(),
-    without("one-at-a-time", Rust(Rule::OneMasterAtATime), GUARD, 0).in_changes(),
+    without("copy-marks", Rust(Rule::CopyMarks), MARKS, 107).in_losses(),
+    without("durable-settings", Rust(Rule::DurableSettings), GUARD, 2283).in_losses(),
+    without("one-at-a-time", Rust(Rule::OneMasterAtATime), GUARD, 795).in_changes(),
     without(
         "no-third-list",
         Both(Rule::NoThirdList, "(is_listed or not has_stranger)", "true"),
         GUARD,
-        0,
+        868,
     )
     .in_changes(),
-    without("list-wait", Rust(Rule::ListWait), GUARD, 0).in_changes(),
-    without("settle-marks", Rust(Rule::SettleMarks), MARKS, 0).in_changes(),
-    without("demotion", Rust(Rule::Demotion), REVIVAL, 0).in_changes(),
+    without("list-wait", Rust(Rule::ListWait), GUARD, 3081).in_changes(),
+    without("settle-marks", Rust(Rule::SettleMarks), MARKS, 1227).in_changes(),
+    without("demotion", Rust(Rule::Demotion), REVIVAL, 2581).in_changes(),
 ];

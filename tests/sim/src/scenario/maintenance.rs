@@ -37,6 +37,7 @@ impl Scenario {
                 let further = |delays: [Micros; 2]| delays.map(|it| it * eighths / 8);
                 self.proxies[1].delays = near.into_iter().map(further).collect();
             }
+            4 if dice.chance(0.3) => return self.release_after_a_snapshot(),
             _ => {}
         }
         // One master keeps its data, or else they may all look new.
@@ -55,6 +56,19 @@ impl Scenario {
             at += self.scale * dice.pick(&[0, 2, 2]);
         }
         self.faults.sort_by_key(|(at, _)| *at);
+    }
+
+    /// With no later hold on that name to take the old one's place.
+    fn release_after_a_snapshot(&mut self) {
+        self.has_aimed_faults = false;
+        self.clients.truncate(1);
+        let client = &mut self.clients[0];
+        (client.rounds, client.pace, client.asks_long_ttls) = (1, self.scale * 2, 1.0);
+        (client.abandons, client.extends, client.overstays) = (0.0, 0.0, 0.0);
+        let (master, loss) = (0, Loss::RestartFromSnapshot);
+        let at = self.scale * 3;
+        self.faults.push((at, Fault::Snapshot { master }));
+        (self.faults).push((at * 2, Fault::LoseData { master, loss }));
     }
 
     /// The last master misses the grant, and the lease is extended only after the losses.
