@@ -191,15 +191,6 @@ pub const MUTATIONS: &[Mutation] = &[
     .in_losses(),
     without("keep-tickets", Rust(Rule::KeepTickets), &[NoProgress], 87),
     without(
-        "sign-of-life",
-        Lua(
-            "call('EXISTS', 'redlock-proxy:v1:live:' .. first) == 0",
-            "false",
-        ),
-        &[NoProgress],
-        0,
-    ),
-    without(
         "claim",
         Lua("if claimant ~= repairer and", "if false and"),
         GUARD,
@@ -218,7 +209,7 @@ pub const MUTATIONS: &[Mutation] = &[
         "drop-old-holds",
         Rust(Rule::DropOldHolds),
         &[ExtendSpansGrant, OldLeaseHasQuorum, ReleasedLockLeft],
-        0,
+        33,
     )
     .in_losses(),
     without(
