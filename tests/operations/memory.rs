@@ -190,12 +190,13 @@ fn a_reply_over_half_of_the_budget_fails_and_its_shard_stays() {
 fn pipelines_of_lock_commands_are_counted_and_slowed_down() {
     let rig = Rig::new(1);
     rig.master.freeze();
-    let pipeline = encode(&["LOCKINFO", "a"]).repeat(2000);
-    let mut crowd = rig.crowd(12, &pipeline);
+    let pipeline = encode(&["LOCKINFO", "a"]).repeat(100);
+    // A few connections could not start enough of them, however deep their pipelines.
+    let mut crowd = rig.crowd(300, &pipeline);
     wait_until("memory to be short", || rig.metric(USED) > BUDGET / 4 * 3);
     rig.master.thaw();
     for client in &mut crowd {
-        (0..2000).for_each(|_| drop(client.read()));
+        (0..100).for_each(|_| drop(client.read()));
     }
     assert_eq!(rig.metric(CLOSED), 0);
 }

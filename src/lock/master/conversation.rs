@@ -300,7 +300,11 @@ impl<'a> Conversation<'a> {
             Standing::Votes(field) => field,
             _ => NO_VOTER,
         };
+        let timeout = self.master.context.rules.get().timeout;
         while let Some(mut calls) = self.next_batch(now) {
+            // A later master is not yet silent when an attempt gives up on it and cleans up.
+            let is_stalled = |(sent_at, _): &(Instant, _)| *sent_at + timeout / 2 < now;
+            self.is_script_cached &= !self.in_flight.front().is_some_and(is_stalled);
             self.serial += 1;
             let batch = Batch {
                 serial: self.serial,
