@@ -1,15 +1,24 @@
 //! Connections that each hold many locks.
 
+use std::thread::sleep;
+use std::time::Duration;
+
 use anyhow::Result;
 use testbed::{Client, Proxy, Value};
 
 /// Commands in flight while locks are taken or released: too few to be an overload themselves.
 const BATCH: usize = 250;
+/// A refused lock is asked for again, as the error advises, but not without end.
+const MOST_PAUSES: usize = 20;
+const PAUSE: Duration = Duration::from_millis(500);
 
 pub struct Holders {
     /// Each connection, with the UNLOCK for each lock that it was granted.
     clients: Vec<(Client, Vec<String>)>,
+    /// Locks that were never granted.
     pub refused: usize,
+    /// LOCKs that were sent a second time, or more.
+    pub repeated: usize,
 }
 
 impl Holders {
@@ -18,19 +27,28 @@ impl Holders {
         let mut holders = Self {
             clients: Vec::new(),
             refused: clients * each,
+            repeated: 0,
         };
+        let mut pauses = 0..MOST_PAUSES;
         for first in (0..clients).map(|client| client * each) {
             let mut client = Client::try_connect(proxy)?;
-            let names = (first..first + each).map(Self::name);
-            let locks: Vec<_> = names
-                .clone()
-                .map(|name| format!("LOCK {name} {terms}"))
-                .collect();
-            let replies = names.zip(call_all(&mut client, &locks));
-            let unlock = |(name, reply): (_, Value)| {
-                Some(format!("UNLOCK {name} {}", reply.try_grant()?.token))
-            };
-            let unlocks: Vec<_> = replies.filter_map(unlock).collect();
+            let mut names: Vec<_> = (first..first + each).map(Self::name).collect();
+            let mut unlocks = Vec::new();
+            loop {
+                let locks = names.iter().map(|name| format!("LOCK {name} {terms}"));
+                let mut replies = call_all(&mut client, &Vec::from_iter(locks)).into_iter();
+                names.retain(|name| {
+                    let grant = replies.next().and_then(|reply| reply.try_grant());
+                    let is_refused = grant.is_none();
+                    unlocks.extend(grant.map(|grant| format!("UNLOCK {name} {}", grant.token)));
+                    is_refused
+                });
+                if names.is_empty() || pauses.next().is_none() {
+                    break;
+                }
+                holders.repeated += names.len();
+                sleep(PAUSE);
+            }
             holders.refused -= unlocks.len();
             holders.clients.push((client, unlocks));
         }

@@ -71,7 +71,7 @@ pub fn pause(plan: &Plan) -> Result<Outcome> {
     }
     let resumed = resumed.map_or(f64::INFINITY, |after| after.as_secs_f64());
     let checks = vec![
-        none("refused", holders.refused),
+        none("refused", holders.refused + holders.repeated),
         none("lost", holders.release()),
         Check::new("locks resume after", resumed, 2, " s").at_most(1.0),
     ];
@@ -172,7 +172,8 @@ fn keep_for_a_minute(plan: &Plan, each: usize, ttl: Duration) -> Result<Outcome>
     eprintln!("  holding them for a minute");
     let [proxy_cpu, master_cpu] = cpu_during(Duration::from_secs(60), &proxy, &masters);
     let checks = vec![
-        none("refused", holders.refused),
+        none("never granted", holders.refused),
+        Check::new("LOCKs sent again", holders.repeated as f64, 0, ""),
         none("lost in a minute", holders.release()),
         Check::new("the proxy's CPU", proxy_cpu, 1, "% of a core"),
         Check::new("the busiest master's CPU", master_cpu, 1, "% of a core"),
