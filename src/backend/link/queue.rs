@@ -22,7 +22,7 @@ const STALLED_AFTER: Duration = Duration::from_secs(1);
 /// requests keep coming. Nothing ever sleeps for this.
 const GATHER_TURNS: usize = 4;
 const GATHER_REQUESTS: usize = 64;
-const GATHER_BYTES: usize = 16 * 1024;
+const GATHER_BYTES: usize = 128 * 1024;
 /// Room for the usual number of requests in flight; a burst's extra is given back.
 const IDLE_CAPACITY: usize = 4096;
 

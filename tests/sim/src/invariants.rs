@@ -59,11 +59,10 @@ pub fn after_step(fleet: &Fleet, master: usize, step: &[u8], written: &mut Vec<(
 fn check(fleet: &Fleet) {
     let mut voters_by_list = BTreeMap::<_, Vec<&Master>>::new();
     for master in fleet.masters.iter().filter(|master| master.votes()) {
-        for (list, _) in master
-            .lists()
-            .into_iter()
-            .filter(|(_, is_in_use)| *is_in_use)
-        {
+        // A rejoin also copies the record of a list that the master is not in.
+        let is_served =
+            |(list, is_in_use): &(String, bool)| *is_in_use && list.contains(master.name);
+        for (list, _) in master.lists().into_iter().filter(is_served) {
             voters_by_list.entry(list).or_default().push(master);
         }
     }
