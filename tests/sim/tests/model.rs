@@ -18,10 +18,12 @@ struct Pair {
 impl Pair {
     fn new(server: &Redis) -> Self {
         server.call("FLUSHALL");
-        let (real, model) = (
-            server.client(),
-            (Scripts::new(None), Store::default(), Vec::new()),
-        );
+        // Late enough for an expiry at 1 ms to have passed.
+        let store = Store {
+            clock_us: 1_000_000,
+            ..Store::default()
+        };
+        let (real, model) = (server.client(), (Scripts::new(None), store, Vec::new()));
         Self { real, model }
     }
 
