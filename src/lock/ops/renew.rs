@@ -121,7 +121,7 @@ impl Renewal {
             let renew = async || {
                 let now = host.now();
                 let is_late = now - queued > self.ttl / LATE_PART;
-                self.group.throttle.set_renewals_late(is_late);
+                group.throttle.set_renewals_late(is_late);
                 if now - queued > self.ttl / BEHIND_PART {
                     group
                         .context

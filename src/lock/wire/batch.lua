@@ -1,4 +1,4 @@
--- Runs a batch of lock operations on one master. docs/safety.md has the stored layout.
+-- Runs a batch of lock operations on one master. docs/stored-layout.md has the keys.
 --
 -- ARGV: a serial number, then one or more runs. No two operations in a run share a bucket, so their
 --   order does not matter, and a run's deletes and marks can all be written last.
