@@ -11,7 +11,7 @@ const BUDGET: usize = 32 * MIB;
 const CLOSED: &str = "redlock_clients_closed_for_memory_total";
 const USED: &str = "redlock_used_memory_bytes";
 
-/// A proxy with two workers, and a bystander that holds a lock.
+/// A proxy with several workers, and a bystander that holds a lock.
 struct Rig {
     proxy: Proxy,
     shards: Vec<Redis>,
@@ -22,12 +22,16 @@ struct Rig {
 
 impl Rig {
     fn new(shards: usize) -> Self {
+        Self::with_threads(shards, "2")
+    }
+
+    fn with_threads(shards: usize, threads: &str) -> Self {
         let (shards, master) = (Redis::start_many(shards), Redis::start());
         let body = "auto_eject_hosts: true\nserver_failure_limit: 1\n".to_owned()
             + &servers(&shards)
             + &locks([&master], &["timeout: 30000"]);
         let builder = proxy!().pool(body).admin();
-        let proxy = ready(builder.args(["--max-memory", "32MiB", "--threads", "2"]));
+        let proxy = ready(builder.args(["--max-memory", "32MiB", "--threads", threads]));
         let mut holder = proxy.client();
         let grant = wait_for("a lock", || {
             holder.call("LOCK held 60000 KEEPALIVE 0").try_grant()
@@ -188,15 +192,15 @@ fn a_reply_over_half_of_the_budget_fails_and_its_shard_stays() {
 
 #[test]
 fn pipelines_of_lock_commands_are_counted_and_slowed_down() {
-    let rig = Rig::new(1);
+    // Two workers would reach their own limit on running commands first.
+    let rig = Rig::with_threads(1, "6");
     rig.master.freeze();
-    let pipeline = encode(&["LOCKINFO", "a"]).repeat(100);
-    // A few connections could not start enough of them, however deep their pipelines.
-    let mut crowd = rig.crowd(300, &pipeline);
+    let pipeline = encode(&["LOCKINFO", "a"]).repeat(2000);
+    let mut crowd = rig.crowd(12, &pipeline);
     wait_until("memory to be short", || rig.metric(USED) > BUDGET / 4 * 3);
     rig.master.thaw();
     for client in &mut crowd {
-        (0..100).for_each(|_| drop(client.read()));
+        (0..2000).for_each(|_| drop(client.read()));
     }
     assert_eq!(rig.metric(CLOSED), 0);
 }
