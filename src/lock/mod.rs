@@ -46,6 +46,7 @@ pub use repair::DURABLE_SETTINGS;
 pub use service::Locks;
 pub use survey::{GroupSurvey, Vote, survey};
 pub use system::fence_clock;
+pub use wire::PLACEMENT_RECORDS;
 
 /// For the simulator and the micro-benchmarks.
 pub mod internals {

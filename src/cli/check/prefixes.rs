@@ -9,12 +9,10 @@ use tokio::time::timeout;
 use super::PATIENCE;
 use crate::backend::{Backend, Dialect};
 use crate::config::{Config, Pool, Server};
-use crate::lock::GroupSurvey;
+use crate::lock::{GroupSurvey, PLACEMENT_RECORDS};
 use crate::resp::Value;
 use crate::resp::encode::quoted;
 
-/// Proxies keep one such key alive for each prefix that they use with the restart guard on.
-const RECORD: &str = "redlock-proxy:v1:placement:";
 /// A page keeps a master busy for a millisecond or two.
 const PAGE_KEYS: &[u8] = b"2000";
 
@@ -58,7 +56,7 @@ pub async fn warnings(config: &Config, pool: &Pool, groups: &[GroupSurvey]) -> V
 async fn scan(master: &Server, prefixes: &mut BTreeSet<Vec<u8>>) -> Option<()> {
     let backend = Backend::unpooled(&master.name, &master.endpoint);
     let mut connection = backend.connect(Dialect::default()).await.ok()?;
-    let (pattern, mut cursor) = (format!("{RECORD}*"), b"0".to_vec());
+    let (pattern, mut cursor) = (format!("{PLACEMENT_RECORDS}*"), b"0".to_vec());
     loop {
         let request = [
             b"SCAN",
@@ -75,7 +73,9 @@ async fn scan(master: &Server, prefixes: &mut BTreeSet<Vec<u8>>) -> Option<()> {
             return None;
         };
         prefixes.extend(keys.iter().filter_map(|key| match key {
-            Value::BulkString(key) => Some(key.strip_prefix(RECORD.as_bytes())?.to_vec()),
+            Value::BulkString(key) => {
+                Some(key.strip_prefix(PLACEMENT_RECORDS.as_bytes())?.to_vec())
+            }
             _ => None,
         }));
         if next == b"0" {

@@ -136,7 +136,7 @@ impl Lists {
         let has_old_quorum = neighbour.as_ref().is_none_or(|(.., old)| {
             let masters = self.own.names.iter().zip(contacts);
             let shared: Vec<_> = masters.filter(|it| old.names.contains(it.0)).collect();
-            let needed = (old.names.len() / 2 + 1).min(shared.len());
+            let needed = Quorum::of(&old.names).needed().min(shared.len());
             shared.iter().filter(|(_, contact)| agrees(contact)).count() >= needed
         });
         let is_answered = |report: &Report| {
