@@ -38,6 +38,8 @@ pub enum Command {
     Check(CheckFlags),
     /// Run a command while holding a lock
     Run(Box<RunFlags>),
+    /// Write the man pages and shell completions into a folder
+    Generate { folder: PathBuf },
 }
 
 #[derive(Args)]
@@ -157,6 +159,7 @@ The command finds REDLOCK_NAME, REDLOCK_TOKEN and REDLOCK_FENCE in its environme
 The exit status is the command's own, or:
   75  the lock is busy
   76  the lock was lost, and the command was stopped
+  74  the command succeeded, but --once could not record that
   69  no proxy could say whether the lock is free
   64  a wrong URL, or a request that the proxy refuses")]
 pub struct RunFlags {
@@ -180,6 +183,10 @@ pub struct RunFlags {
     /// Wait in line for up to this long
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = duration)]
     pub wait: Duration,
+
+    /// Record a success for this long, and skip the command while there is such a record
+    #[arg(long, value_name = "TIME", value_parser = positive_duration)]
+    pub once: Option<Duration>,
 
     /// The label that LOCKINFO shows [default: host:pid]
     #[arg(long, value_name = "LABEL")]
@@ -235,6 +242,13 @@ fn memory_size(text: &str) -> Result<usize, &'static str> {
         Some(_) => Err("give at least 16MiB"),
         None => Err("give a whole number and a unit, such as 256MiB, 2GiB or 500MB"),
     }
+}
+
+fn positive_duration(text: &str) -> Result<Duration, &'static str> {
+    let time = duration(text)?;
+    (time.as_millis() > 0)
+        .then_some(time)
+        .ok_or("give at least 1ms")
 }
 
 fn duration(text: &str) -> Result<Duration, &'static str> {

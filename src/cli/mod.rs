@@ -4,6 +4,7 @@ mod check;
 mod daemon;
 mod dev;
 mod flags;
+mod generate;
 mod logging;
 mod ports;
 mod repeats;
@@ -37,6 +38,7 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
         Some(Command::Check(flags)) => check::run(&load_config(&flags.file.conf_file)?, &flags),
         Some(Command::Dev(flags)) => dev::main(&flags),
         Some(Command::Run(flags)) => run::main(&flags),
+        Some(Command::Generate { folder }) => generate::main(&folder),
     }
 }
 

@@ -83,6 +83,26 @@ fn every_flag_is_in_the_manual() {
 }
 
 #[test]
+fn the_man_pages_and_completions_have_the_flags() {
+    let folder = tempfile::tempdir().unwrap();
+    let written = finish(program(&["generate"]).arg(folder.path().join("new")));
+    assert_eq!(written.code, Some(0));
+    for (file, flag) in [
+        ("man/redlock-proxy.1", "threads"),
+        ("man/redlock-proxy-run.1", "once"),
+        ("completions/redlock-proxy.bash", "--once"),
+        ("completions/redlock-proxy.fish", "-l once"),
+        ("completions/_redlock-proxy", "--once"),
+    ] {
+        let text = std::fs::read_to_string(folder.path().join("new").join(file));
+        assert_has(&text.unwrap(), &[flag]);
+    }
+    let refused = finish(&mut program(&["generate", "/dev/null/x"]));
+    assert_eq!(refused.code, Some(1));
+    assert_has(&refused.stderr, &["cannot write into /dev/null/x"]);
+}
+
+#[test]
 fn twemproxys_flags_are_accepted_in_every_spelling() {
     let shard = Redis::start();
     for flags in [

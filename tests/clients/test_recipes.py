@@ -39,7 +39,7 @@ def test_a_job_runs_once(proxy, threads, tmp_path):
 
 def test_a_job_does_not_run_if_its_record_cannot_be_read(proxy, tmp_path):
     proxy.shards[0].kill()
-    assert run(proxy, ONCE, "report", "touch", tmp_path / "ran").returncode == 1
+    assert run(proxy, ONCE, "report", "touch", tmp_path / "ran").returncode == 69
     assert not (tmp_path / "ran").exists()
 
 

@@ -20,7 +20,7 @@ use nix::unistd::{Pid, getpgrp};
 
 use super::job::Job;
 use super::terminal::Terminal;
-use super::{FINISHED, GATE, KEEPER, ROLL_CALL, status};
+use super::{FAILED, GATE, KEEPER, ROLL_CALL, SUCCEEDED, status};
 use crate::cli::flags::RunFlags;
 use crate::cli::signals::Signals;
 use crate::cli::{block_on, complain, daemon};
@@ -70,14 +70,14 @@ pub fn main(flags: &RunFlags) -> Result<u8> {
                 flags.command[0],
                 errno.desc()
             ));
-            tell(&mut keeper, FINISHED);
+            tell(&mut keeper, FAILED);
             keeper.wait()?;
             Ok(status::NOT_EXECUTABLE)
         }
     }
 }
 
-/// Empty if the keeper gave up.
+/// Empty if the keeper gave up, or found nothing to do.
 fn wait_for_grant(keeper: &mut Child, from_keeper: &mut ChildStdout) -> Result<String> {
     for line in BufReader::new(from_keeper).lines() {
         match line? {
@@ -142,7 +142,8 @@ impl Front {
         }
         self.wait_for_job(signals);
         self.terminal.take_back();
-        tell(&mut self.keeper, FINISHED);
+        let succeeded = matches!(self.job_end, Some(WaitStatus::Exited(_, 0)));
+        tell(&mut self.keeper, if succeeded { SUCCEEDED } else { FAILED });
         let keeper_end = (self.keeper_end).or_else(|| waitpid(self.keeper_id(), None).ok());
         match (keeper_end, self.job_end) {
             (Some(WaitStatus::Exited(_, 0)), Some(WaitStatus::Exited(_, code))) => code as u8,
@@ -154,7 +155,10 @@ impl Front {
                 1
             }
             (Some(WaitStatus::Exited(_, code)), _)
-                if matches!(code as u8, status::LOST | status::UNAVAILABLE) =>
+                if matches!(
+                    code as u8,
+                    status::LOST | status::UNAVAILABLE | status::NOT_RECORDED
+                ) =>
             {
                 code as u8
             }

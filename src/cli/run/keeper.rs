@@ -10,10 +10,11 @@ use tokio::sync::mpsc;
 use tokio::time::{sleep, sleep_until, timeout};
 
 use super::job::Job;
-use super::lease::{Lease, MAX_PATIENCE, Step};
+use super::lease::{Lease, Step};
 use super::offshoots::Offshoots;
-use super::proxies::{Grant, Proxies};
-use super::{FINISHED, ROLL_CALL, gate, status};
+use super::proxies::{Failure, Grant, Proxies, Tries};
+use super::record::Record;
+use super::{FAILED, ROLL_CALL, SUCCEEDED, gate, status};
 use crate::cli::flags::RunFlags;
 use crate::cli::{block_on, complain, say};
 
@@ -27,13 +28,13 @@ const POLL: Duration = Duration::from_millis(10);
 enum News {
     Present,
     Started(Pid),
-    Finished,
+    Finished { succeeded: bool },
 }
 
 enum Release {
     Done,
     NotHeld,
-    Failed(String),
+    Failed(Failure),
 }
 
 pub fn main(flags: &RunFlags) -> Result<u8> {
@@ -63,7 +64,8 @@ fn listen_to_front() -> mpsc::Receiver<News> {
             let _ = sender.blocking_send(match line.parse() {
                 Ok(leader @ 2..) => News::Started(Pid::from_raw(leader)),
                 _ if line == ROLL_CALL => News::Present,
-                _ if line == FINISHED => News::Finished,
+                _ if line == SUCCEEDED => News::Finished { succeeded: true },
+                _ if line == FAILED => News::Finished { succeeded: false },
                 _ => return,
             });
         }
@@ -113,11 +115,7 @@ impl Keeper<'_> {
                 for failure in &failures {
                     self.report(format_args!("cannot be taken through {failure}"));
                 }
-                return Err(if refused {
-                    status::REFUSED
-                } else {
-                    status::UNAVAILABLE
-                });
+                return Err(status_of(refused));
             }
             sleep(BETWEEN_LOCK_ROUNDS).await;
         }
@@ -131,6 +129,10 @@ impl Keeper<'_> {
     }
 
     async fn hold(&mut self, mut grant: Grant, mut front: mpsc::Receiver<News>) -> u8 {
+        if let Some(status) = self.reason_to_skip(&mut grant).await {
+            self.release(&grant).await;
+            return status;
+        }
         let offshoots = Offshoots::watch(getppid());
         say(format_args!("{} {}", grant.fence, grant.token));
         let leader = match self.open_gate(&mut grant, &mut front).await {
@@ -142,8 +144,10 @@ impl Keeper<'_> {
                 return status::UNAVAILABLE;
             }
         };
-        let Err(cause) = self.renew_until_news(&mut grant, &mut front).await else {
-            return self.finish(&grant).await;
+        let cause = match self.renew_until_news(&mut grant, &mut front).await {
+            Ok(News::Finished { succeeded: true }) => return self.succeed(&mut grant).await,
+            Ok(_) => return self.finish(&grant).await,
+            Err(cause) => cause,
         };
         let job = Job::new(leader, offshoots);
         stop(job, grant.lease.kill_time(Instant::now())).await;
@@ -153,6 +157,47 @@ impl Keeper<'_> {
         ));
         self.release(&grant).await;
         status::LOST
+    }
+
+    /// The exit status, if `--once` keeps the command from running.
+    async fn reason_to_skip(&mut self, grant: &mut Grant) -> Option<u8> {
+        self.flags.once?;
+        let record = Record::new(self.flags, &self.proxies, grant);
+        match self.renew_during(grant, record.exists()).await {
+            Ok(is_done) => is_done.then_some(0),
+            Err(failure) => {
+                complain(format_args!(
+                    "--once: cannot read the record through {failure}"
+                ));
+                Some(status_of(failure.is_refusal))
+            }
+        }
+    }
+
+    async fn succeed(&mut self, grant: &mut Grant) -> u8 {
+        let Some(keep) = self.flags.once else {
+            return self.finish(grant).await;
+        };
+        let record = Record::new(self.flags, &self.proxies, grant);
+        let Err(failure) = self.renew_during(grant, record.write(keep)).await else {
+            return self.finish(grant).await;
+        };
+        complain(format_args!(
+            "--once: the command succeeded, but that could not be recorded through {failure}"
+        ));
+        match self.finish(grant).await {
+            0 => status::NOT_RECORDED,
+            status => status,
+        }
+    }
+
+    /// For fenced work, which is safe to finish even if the lock is lost.
+    async fn renew_during<T>(&mut self, grant: &mut Grant, work: impl Future<Output = T>) -> T {
+        let mut work = std::pin::pin!(work);
+        tokio::select! {
+            outcome = &mut work => outcome,
+            _ = self.keep_renewing(grant) => work.await,
+        }
     }
 
     /// Lets the command start, and gives its process group. `None` if the front could make none.
@@ -229,23 +274,36 @@ impl Keeper<'_> {
         0
     }
 
-    /// One try more than there are proxies, since the idle connection may have died unseen.
     async fn release(&mut self, grant: &Grant) -> Release {
-        let mut cause = String::new();
-        for attempt in 0..=self.proxies.count() {
-            let by = grant.lease.end().min(Instant::now() + MAX_PATIENCE);
-            match self.proxies.unlock(&grant.token, by).await {
-                Ok(false) if attempt == 0 => return Release::NotHeld,
+        let mut tries = Tries::new(&self.proxies);
+        let (end, patience) = (
+            grant.lease.end(),
+            grant.lease.patience(self.proxies.count()),
+        );
+        loop {
+            let by = end.min(Instant::now() + patience);
+            let failure = match self.proxies.unlock(&grant.token, by).await {
+                Ok(false) if !tries.has_failed() => return Release::NotHeld,
                 // An earlier try may have released it, and lost its reply.
                 Ok(_) => return Release::Done,
-                Err(failure) => cause = failure.to_string(),
+                Err(failure) if Instant::now() >= end => return Release::Failed(failure),
+                Err(failure) => failure,
+            };
+            if let Err(failure) = tries.pause_after(failure).await {
+                return Release::Failed(failure);
             }
         }
-        Release::Failed(cause)
     }
 
     fn report(&self, what: impl std::fmt::Display) {
         complain(format_args!("lock {:?} {what}", self.flags.name));
+    }
+}
+
+fn status_of(is_refusal: bool) -> u8 {
+    match is_refusal {
+        true => status::REFUSED,
+        false => status::UNAVAILABLE,
     }
 }
 

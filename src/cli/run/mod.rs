@@ -8,8 +8,8 @@
 //! They talk in lines. With the lock in hand the keeper sends `ROLL_CALL`, and once that is echoed,
 //! the fence and the token. The front starts the job as a *gate*, a third copy that waits, and
 //! answers with its process group. The keeper renews the lock, and only then sends the gate its
-//! permit to run the command. The front's last word is `FINISHED`. The rest is in the keeper's exit
-//! status.
+//! permit to run the command. The front's last word is `SUCCEEDED` or `FAILED`. The rest is in the
+//! keeper's exit status.
 
 mod front;
 mod gate;
@@ -18,6 +18,7 @@ mod keeper;
 mod lease;
 mod offshoots;
 mod proxies;
+mod record;
 mod terminal;
 
 use std::process::ExitCode;
@@ -31,12 +32,14 @@ const KEEPER: &str = "REDLOCK_PROXY_KEEPER";
 /// Marks the copy that is the gate.
 const GATE: &str = "REDLOCK_PROXY_GATE";
 const ROLL_CALL: &str = "present";
-const FINISHED: &str = "finished";
+const SUCCEEDED: &str = "succeeded";
+const FAILED: &str = "failed";
 
 /// Exit statuses, from sysexits.h where it has one, and from the shell.
 mod status {
     pub const REFUSED: u8 = 64;
     pub const UNAVAILABLE: u8 = 69;
+    pub const NOT_RECORDED: u8 = 74;
     pub const LOST: u8 = 76;
     pub const NOT_EXECUTABLE: u8 = 126;
     pub const NOT_FOUND: u8 = 127;

@@ -15,6 +15,9 @@ use crate::resp::Value;
 const BETWEEN_PROBES: Duration = Duration::from_secs(5);
 /// A proxy that answers PING may take its `locks.timeout` several times over to decide.
 const MAX_DECISION_TIME: Duration = Duration::from_secs(30);
+/// How long a command that has ended waits for a proxy to come back.
+const RETRY_TIME: Duration = Duration::from_secs(5);
+const BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
 /// Longer than any `max_ttl`. A validity above it is nonsense that would overflow a clock.
 const MAX_VALIDITY_MS: i64 = 1 << 40;
 
@@ -32,6 +35,44 @@ pub struct Failure {
     cause: String,
     /// The request itself is wrong, so that asking again will not help.
     pub is_refusal: bool,
+}
+
+/// Paces a request that is safe to repeat: every proxy gets a turn, and more for `RETRY_TIME`.
+pub struct Tries {
+    proxies: usize,
+    failures: usize,
+    refusals: usize,
+    until: Instant,
+}
+
+impl Tries {
+    pub fn new(proxies: &Proxies) -> Self {
+        Self {
+            proxies: proxies.count(),
+            failures: 0,
+            refusals: 0,
+            until: Instant::now() + RETRY_TIME,
+        }
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failures > 0
+    }
+
+    /// Gives the failure back when it is time to give up.
+    pub async fn pause_after(&mut self, failure: Failure) -> Result<(), Failure> {
+        self.failures += 1;
+        self.refusals += usize::from(failure.is_refusal);
+        // One more than there are proxies, since the idle connection may have died unseen.
+        let all_had_a_turn = self.failures > self.proxies;
+        if self.refusals >= self.proxies || (all_had_a_turn && Instant::now() >= self.until) {
+            return Err(failure);
+        }
+        if all_had_a_turn {
+            sleep(BETWEEN_ROUNDS).await;
+        }
+        Ok(())
+    }
 }
 
 pub struct Proxies {
@@ -56,6 +97,17 @@ impl Proxies {
             name: flags.name.as_bytes().to_vec(),
             ttl_ms: flags.ttl.as_millis().to_string(),
         })
+    }
+
+    /// The same proxies, on a connection of their own.
+    pub fn duplicate(&self) -> Self {
+        Self {
+            endpoints: self.endpoints.clone(),
+            current: self.current,
+            idle: None,
+            name: self.name.clone(),
+            ttl_ms: self.ttl_ms.clone(),
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -119,6 +171,17 @@ impl Proxies {
             .await
     }
 
+    pub async fn fenced(
+        &mut self,
+        fence: i64,
+        command: &[&[u8]],
+        by: Instant,
+    ) -> Result<Value, Failure> {
+        let (name, fence) = (self.name.clone(), fence.to_string());
+        let request = [&[b"FENCED", &name[..], fence.as_bytes()], command].concat();
+        self.ask(&request, by, Some).await
+    }
+
     async fn ask<T>(
         &mut self,
         request: &[&[u8]],
@@ -162,16 +225,20 @@ impl Proxies {
     }
 }
 
-/// Tells a wrong request or password from a proxy that is full, stopping, or short of a quorum.
+/// Tells a wrong request or password from a proxy that is full, stopping, or short of servers.
 fn is_final(reply: &str) -> bool {
     const PASSING: [&str; 3] = [
         "ERR max number of",
         "ERR too many",
         "ERR the proxy is shutting down",
     ];
+    const FROM_A_FAILED_SHARD: [&str; 2] = ["was not sent", "may or may not have run"];
     let code = reply.split(' ').next().unwrap_or_default();
     ["ERR", "NOAUTH", "NOPERM", "WRONGPASS"].contains(&code)
         && !PASSING.iter().any(|start| reply.starts_with(start))
+        && !FROM_A_FAILED_SHARD
+            .iter()
+            .any(|words| reply.contains(words))
 }
 
 /// Returns when the proxy is silent or has no quorum. Any other answer, even a refusal, shows life.
