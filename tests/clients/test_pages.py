@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from pages import LISTING, PAGES, ROOT, refreshed
+from pages import PAGES, ROOT, refreshed
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -11,8 +11,9 @@ def test_the_page_shows_the_files_as_they_are(page):
     assert page.read_text() == refreshed(page), "run python3 tests/clients/pages.py"
 
 
-def test_every_example_is_shown():
-    shown = {ROOT / match[2] for page in PAGES for match in LISTING.finditer(page.read_text())}
+def test_every_example_is_linked():
+    links = re.findall(r"\]\(\.\./(examples/\S+)\)", "".join(page.read_text() for page in PAGES))
+    shown = {ROOT / link for link in links}
     assert shown == {path for path in ROOT.glob("examples/*/*") if path.is_file()}
 
 
