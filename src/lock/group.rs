@@ -5,6 +5,7 @@ use std::fmt::Write;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::bare_grants::BareGrants;
 use super::context::Context;
 use super::host::Task;
 use super::load::{Claim, Class, Permit, Throttle};
@@ -38,6 +39,7 @@ pub struct Group {
     pub context: Rc<Context>,
     pub names: Rc<Names>,
     pub throttle: Rc<Throttle>,
+    pub bare_grants: BareGrants,
     /// The same group after a reload that changed its list by one master, or the layout.
     pub successor: OnceCell<Rc<Group>>,
     fan_out: Rc<FanOut>,
@@ -60,6 +62,7 @@ impl Group {
             context,
             names,
             throttle: Rc::default(),
+            bare_grants: BareGrants::default(),
             successor: OnceCell::new(),
         })
     }
@@ -218,6 +221,27 @@ impl Group {
 
     pub fn has_quorum_of(&self, test: fn(&Standing) -> bool) -> bool {
         is_quorum(&self.masters, |master| test(&master.standing()))
+    }
+
+    pub fn has_spare_voter(&self) -> bool {
+        let voters = self.masters.iter().filter(|it| it.standing().votes());
+        voters.count() > Quorum::of(&self.masters).needed()
+    }
+
+    /// Whether only a quorum of the masters have had their say on this call, or are likely to.
+    pub fn reaches_bare_quorum(&self, call: &Call) -> bool {
+        let takes_part = |(master, answer): &(&Rc<Master>, &Answer)| {
+            answer.is_vote() || answer.is_pending() && master.standing().votes()
+        };
+        let (quorum, answers) = (Quorum::of(&self.masters), call.answers());
+        !quorum.is_every_master()
+            && self
+                .masters
+                .iter()
+                .zip(&*answers)
+                .filter(takes_part)
+                .count()
+                <= quorum.needed()
     }
 
     fn may_regain_quorum(&self, since: Instant) -> bool {

@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 
 use super::context::{Context, PoolState};
 use super::group::Group;
+use super::heal::heal_bare_grants;
 use super::host::{Host, Task};
 use super::master::{Master, Notice, drive, listen};
 use super::membership::{Leases, Plan};
@@ -86,6 +87,7 @@ impl MasterSet {
                     .push(host.start(wake_waiters(Rc::clone(&group.names), Rc::clone(master))));
             }
             tasks_for_waiters.push(host.start(keep_tickets(Rc::clone(&group))));
+            tasks.push(host.start(heal_bare_grants(Rc::clone(&group))));
             groups.push(group);
         }
         tasks.push(host.start(VoteMonitor::new(&plan, &groups, Rc::clone(&context)).run()));

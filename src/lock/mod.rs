@@ -9,18 +9,20 @@
 //! | One pool | `service` |
 //! | RESP in and out | `commands/` |
 //! | What each command does | `ops/` |
-//! | One placement | `master_set`, `monitor`, `repair/`, `tickets` |
-//! | One group of masters | `group`, `load/`, `names` |
+//! | One placement | `master_set`, `heal/`, `monitor`, `repair/`, `tickets` |
+//! | One group of masters | `group`, `bare_grants`, `load/`, `names` |
 //! | One master | `master/` |
 //! | What those share | `context`, `host`, `signal` |
 //! | Pure decisions | `membership/`, `quorum/`, `fence`, `rules` |
 //! | Hooks for the simulator | `simulation` |
 //! | What is stored and sent | `wire/` |
 
+mod bare_grants;
 mod commands;
 mod context;
 mod fence;
 mod group;
+mod heal;
 mod host;
 mod load;
 mod master;

@@ -29,6 +29,7 @@ pub enum Rule {
     ListWait,
     SettleMarks,
     Demotion,
+    HealBareGrants,
 }
 
 /// A rare path, which the simulator must reach.
@@ -54,6 +55,7 @@ pub enum Branch {
     DiskTrusted,
     ListSettled,
     HoldDemoted,
+    BareGrantChecked,
     Throttled,
     AnsweredByHead,
 }

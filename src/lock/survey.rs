@@ -11,7 +11,7 @@ use super::membership::{Gate, Guard, List, Lists, Plan, Record, Standing};
 use super::quorum::{MasterId, Quorum};
 use super::rules::Rules;
 use super::system::System;
-use super::wire::{Contact, Mode, Probe, Report, millis};
+use super::wire::{Contact, History, Mode, Probe, Report, millis};
 use crate::backend::{Backend, Dialect, Error};
 use crate::config::{self, Server};
 
@@ -112,10 +112,23 @@ pub async fn survey(pool: &config::Pool) -> Result<Vec<GroupSurvey>, &'static st
             masters: group.masters.iter().enumerate().map(vote).collect(),
             needed: Quorum::of(&group.masters).needed(),
             layout: reports().filter_map(Report::layout).min(),
-            change: change_under_way(reports(), now),
+            change: change_under_way(reports(), now)
+                .or_else(|| repair_under_way(&names, contacts, now)),
         }
     };
     Ok(plan.groups.iter().zip(&contacts).map(judge).collect())
+}
+
+fn repair_under_way(names: &[Rc<str>], contacts: &[Contact], now: Instant) -> Option<String> {
+    names.iter().zip(contacts).find_map(|(name, contact)| {
+        let report = contact.report()?;
+        if report.claimed_until > now && report.history != History::Voter {
+            Some(format!("a proxy is copying the locks to {name}"))
+        } else {
+            let text = format!("{name} has just rejoined, and is being given the latest locks");
+            report.has_just_rejoined.then_some(text)
+        }
+    })
 }
 
 fn change_under_way<'a>(

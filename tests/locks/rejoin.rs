@@ -43,6 +43,21 @@ fn leases_that_are_never_extended_survive_the_restart_of_every_master() {
 }
 
 #[test]
+fn a_lock_that_the_copying_missed_is_healed_when_the_master_votes() {
+    let masters = Redis::start_many(3);
+    let copier = proxy_on(&masters, &[BRISK, HOUR]);
+    let (relays, granter) = relayed(&masters, &[BRISK, HOUR]);
+    relays[0].refuse();
+    wait_for_voters(&granter, 2);
+    rejoin_after(&copier, &masters, || masters[0].restart());
+    let grant = granter.call("LOCK a 3600000").grant();
+    relays[0].heal();
+    wait_until("the heal", || state_of(&masters[0], &grant) == Some('|'));
+    rejoin_after(&copier, &masters, || masters[1].restart());
+    assert!(extend(&copier, "a", &grant, 1000).int() > 0);
+}
+
+#[test]
 fn a_lease_on_a_bare_quorum_is_protected_by_a_copy_that_cannot_be_extended() {
     let (masters, proxy) = rig(3, &[BRISK, HOUR]);
     let grant = lock_only_on(&masters, &[0, 1], &proxy, "LOCK a 3600000");

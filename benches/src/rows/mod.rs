@@ -107,6 +107,11 @@ pub const ALL: &[Row] = &[
         "A rolling restart of the masters",
         restarts::roll_masters,
     ),
+    row(
+        "roll-three",
+        "The same with three masters",
+        restarts::roll_three_masters,
+    ),
     row("resize", "Three masters to five and back", restarts::resize),
     row(
         "roll-proxies",

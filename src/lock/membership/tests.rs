@@ -41,6 +41,7 @@ fn report(marker: &str, history: History, at: Instant) -> Report {
         other_lists: Vec::new(),
         has_kept_marker: false,
         claimed_until: at,
+        has_just_rejoined: false,
     }
 }
 

@@ -121,6 +121,11 @@ impl<'a> Attempt<'a> {
         context
             .leases
             .record(self.key, self.fence, asked + self.ttl, now);
+        let is_bare = |call: &Rc<Call>| self.group.reaches_bare_quorum(call);
+        if self.calls.iter().flatten().any(is_bare) {
+            let is_live = |key: &Key, it: Token| context.leases.is_live(key, it.fence(), now);
+            self.group.bare_grants.add(self.key, token, is_live);
+        }
         self.calls = [None, None];
         Ok(Grant { token, lease })
     }

@@ -3,8 +3,8 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use super::heal::heal;
 use crate::lock::group::{Group, too_slow};
+use crate::lock::heal::heal;
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::tally::{self, Extend};

@@ -4,7 +4,6 @@ mod acquire;
 mod attempt;
 mod caller;
 mod extend;
-mod heal;
 mod held;
 mod inspect;
 mod lock;

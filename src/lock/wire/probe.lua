@@ -48,8 +48,8 @@ if is_cluster then
   return reply
 end
 
-local top, seat, lowest, kept, repairer =
-  unpack(redis.call('HMGET', STATE, 'top', SEAT, 'lowest', KEPT, REPAIRER))
+local top, seat, lowest, kept, repairer, admitted =
+  unpack(redis.call('HMGET', STATE, 'top', SEAT, 'lowest', KEPT, REPAIRER, 'admitted'))
 local clock = (mode == 'plain' and redis.pcall or redis.call)('TIME')
 report('top', top)
 report('time', clock[1] and clock[1] * 1000000 + clock[2])
@@ -148,6 +148,10 @@ report('wait_left', history == 'voter' and 0 or since + wait - now)
 report('founders', known_founders)
 report('kept', kept == marker and '1')
 report('repair_left', math.max((string.match(repairer or '', '%d+$') or 0) - now, 0))
+if mode == 'look' then
+  -- In this time proxies see its vote, and heal what they granted while it rejoined.
+  report('has_just_rejoined', math.abs(now - (tonumber(admitted) or 0)) < 1000 and '1')
+end
 if is_replica then
   return reply
 end

@@ -202,6 +202,8 @@ pub struct Report {
     pub has_kept_marker: bool,
     /// When the claim of the repair that is under way on it lapses.
     pub claimed_until: Instant,
+    /// Told only to a probe that changes nothing.
+    pub has_just_rejoined: bool,
 }
 
 impl Report {
@@ -243,6 +245,7 @@ impl Report {
             other_lists: fields.all("other_list").filter_map(other_list).collect(),
             has_kept_marker: fields.has("kept"),
             claimed_until: received + time("repair_left"),
+            has_just_rejoined: fields.has("has_just_rejoined"),
         }
     }
 

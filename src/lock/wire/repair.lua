@@ -125,7 +125,8 @@ end
 
 -- The next probe finds it a voter that had no wait.
 function steps.admit()
-  call('HSET', STATE, SEAT, life .. ' ' .. marker .. ' 0 0 voter ')
+  call('HSET', STATE, SEAT, life .. ' ' .. marker .. ' 0 0 voter ',
+    'admitted', string.format('%.0f', now))
   return call('HDEL', STATE, KEPT, REPAIRER)
 end
 

@@ -10,6 +10,7 @@ use crate::fleet::Fleet;
 use crate::history::{BUSY_NEIGHBOUR, Broken, Hold, NAMES, UNWANTED};
 use crate::master::Master;
 use crate::proxy::Connection;
+use crate::scenario::{Fault, Loss};
 
 const LONGEST_BACKOFF: Micros = 250 * MS;
 const PROBE_INTERVAL: Micros = 500 * MS;
@@ -35,6 +36,9 @@ pub async fn check(fleet: &Rc<Fleet>) {
         check_settled(fleet, (max_ttl + timeout + 3 * PROBE_INTERVAL) * 4).await;
     } else if scenario.loses_data() && scenario.rejoins && round_trip < timeout / 2 {
         check_rejoined(fleet, 30 * (timeout + round_trip) + 4 * PROBE_INTERVAL).await;
+        if scenario.seed.is_multiple_of(3) && scenario.has_one_max_ttl() && max_ttl > 1000 * MS {
+            check_grant_during_rejoin(fleet, 12 * round_trip).await;
+        }
     }
     if scenario.has_long_max_ttl() {
         // Sitting out the restart guard, or the leases that nobody gave up, would take too long.
@@ -92,6 +96,36 @@ async fn check_rejoined(fleet: &Fleet, patience: Micros) {
         let details = "a master has not rejoined".to_owned();
         fleet.world.report(Broken::NoProgress, details);
     }
+}
+
+/// A lock that is granted before its proxy has seen the master vote again must still reach it.
+async fn check_grant_during_rejoin(fleet: &Rc<Fleet>, patience: Micros) {
+    let (world, masters) = (&fleet.world, listed(fleet));
+    if masters.len() != 3 || !masters.iter().all(|it| it.votes()) {
+        return;
+    }
+    let (master, loss) = (0, Loss::RestartEmpty);
+    fleet.apply(Fault::LoseData { master, loss });
+    let deadline = world.now() + 3000 * MS;
+    while !masters[0].votes() && world.now() < deadline {
+        world.executor.sleep(5 * MS).await;
+    }
+    let client = client(fleet, "the witness", UNWANTED);
+    let via = Connection::to(&fleet.proxies[0].workers()[0]);
+    let Ok(hold) = client
+        .lock(&via, via.proxy().settings.get().max_ttl, "")
+        .await
+    else {
+        return;
+    };
+    let has_arrived = || masters[0].lock(UNWANTED).is_some_and(|it| it.0[40] == b'|');
+    if masters[0].votes()
+        && !comes_true(fleet, PROBE_INTERVAL + patience, has_arrived).await
+        && client.with(hold, |it| it.is_valid_at(world.now()))
+    {
+        world.report(Broken::LeftOnBareQuorum, client.with(hold, |it| it.title()));
+    }
+    client.unlock(&via, hold).await;
 }
 
 /// Every proxy has one list by now, and they must finish the change to it by themselves.

@@ -100,6 +100,8 @@ pub enum Broken {
     CopyTooLong,
     /// A proxy deleted a key of a lease that was valid, and that nobody had given up.
     ValidKeyDeleted,
+    /// A lock that was granted during a rejoin has not reached that master.
+    LeftOnBareQuorum,
     ReleasedLockLeft,
     RefusedExtendLeft,
     AttemptLeft,

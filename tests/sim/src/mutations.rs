@@ -248,6 +248,13 @@ pub const MUTATIONS: &[Mutation] = &[
     )
     .in_losses(),
     without("copy-marks", Rust(Rule::CopyMarks), MARKS, 107).in_losses(),
+    without(
+        "bare-grants",
+        Rust(Rule::HealBareGrants),
+        &[LeftOnBareQuorum],
+        33,
+    )
+    .in_losses(),
     without("durable-settings", Rust(Rule::DurableSettings), GUARD, 2283).in_losses(),
     without("one-at-a-time", Rust(Rule::OneMasterAtATime), GUARD, 795).in_changes(),
     without(

@@ -6,4 +6,4 @@ mod rolling;
 mod users;
 
 pub use rejoin::rejoin;
-pub use rolling::{resize, roll_masters, roll_proxies};
+pub use rolling::{resize, roll_masters, roll_proxies, roll_three_masters};

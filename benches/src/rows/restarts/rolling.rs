@@ -14,9 +14,17 @@ use crate::rows::{Check, Outcome};
 const PROXIES: usize = 2;
 
 pub fn roll_masters(plan: &Plan) -> Result<Outcome> {
-    let fleet = Fleet::start(plan, PROXIES, MASTERS, "1h")?;
+    restart_each(plan, MASTERS)
+}
+
+pub fn roll_three_masters(plan: &Plan) -> Result<Outcome> {
+    restart_each(plan, 3)
+}
+
+fn restart_each(plan: &Plan, listed: usize) -> Result<Outcome> {
+    let fleet = Fleet::start(plan, PROXIES, listed, "1h")?;
     measure(plan, fleet, false, |fleet| {
-        fleet.masters.iter().try_for_each(|master| {
+        fleet.masters[..listed].iter().try_for_each(|master| {
             master.restart();
             fleet.settle()
         })

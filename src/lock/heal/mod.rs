@@ -3,6 +3,8 @@
 //! The master is reserved first. A quorum then vouches that the lock is still held, and only that
 //! very reservation is confirmed. So nobody can have had the master in between.
 
+mod bare;
+
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
@@ -13,6 +15,8 @@ use crate::lock::quorum::tally::{self, Extend, complete};
 use crate::lock::quorum::{MasterId, by_master};
 use crate::lock::simulation::{Branch, Rule};
 use crate::lock::wire::{Answer, Key, Operation, Place, Purpose, Revision, Token, quick_hash};
+
+pub use bare::heal_bare_grants;
 
 /// A rival's failed attempt may be in the way for a moment.
 const TRIES: usize = 8;
