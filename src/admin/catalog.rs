@@ -94,6 +94,24 @@ pub const POOL: &[Metric<PoolMetrics>] = table! {
         |p| &p.locks.wait_latency;
     Gauge "lock_waiters" "LOCK commands waiting now."
         |p| p.locks.waiters.get();
+    Gauge "lock_watchers" "LOCKWATCH commands waiting now."
+        |p| p.locks.watchers.get();
+    Counter "lock_grants_with_id" "Grants with ID."
+        |p| p.locks.with_id.get();
+    Counter "lock_grants_with_holder" "Grants with HOLDER."
+        |p| p.locks.with_holder.get();
+    Counter "lock_grants_shared" "Grants with SHARED."
+        |p| p.locks.shared.get();
+    Counter "lock_grants_of_permits" "Grants with PERMITS."
+        |p| p.locks.permits.get();
+    Counter "lock_grants_of_several_names" "Grants of several names by LOCKALL."
+        |p| p.locks.over_several_names.get();
+    Counter "lock_cancels" "UNLOCK commands with ID that were decided."
+        |p| p.locks.cancels.get();
+    Counter "fenced_reads" "FENCED_RO commands taken."
+        |p| p.fenced_reads.get();
+    Counter "fenced_under_several" "FENCEDALL commands taken."
+        |p| p.fenced_under_several.get();
     Gauge "lock_keepalives" "KEEPALIVE locks being renewed now."
         |p| p.locks.keepalives.get();
     Counter "lock_renewals_lost" "KEEPALIVE locks that could not be renewed."

@@ -17,12 +17,30 @@ enum Argument {
     Required(&'static str, &'static str),
     Optional(&'static str, &'static str, &'static str),
     Rest(&'static str),
+    /// One or more.
+    Several(&'static Argument),
+    /// These in turn.
+    Block(&'static [Argument]),
+    /// One of these. If the first is optional, so is the choice.
+    OneOf(&'static [Argument]),
+    /// An option that is not optional.
+    Keyword(&'static str, &'static str),
 }
 
-use Argument::{Optional, Required, Rest};
+use Argument::{Block, Keyword, OneOf, Optional, Required, Rest, Several};
 
 const NAME: Argument = Required("name", "string");
 const TOKEN: Argument = Required("token", "string");
+const COUNT: Argument = Required("count", "integer");
+const TTL: Argument = Required("ttl", "integer");
+const FENCE: Argument = Required("fence", "integer");
+const COMMAND: Argument = Required("command", "string");
+const WAIT: Argument = Optional("WAIT", "ms", "integer");
+const KEEPALIVE: Argument = Optional("KEEPALIVE", "ms", "integer");
+const OWNER: Argument = Optional("OWNER", "label", "string");
+const ID: Argument = Optional("ID", "id", "string");
+const HOLDER: Argument = Optional("HOLDER", "id", "string");
+const SHARED: Argument = Optional("SHARED", "shared", "pure-token");
 
 pub static MANUAL: &[Page] = &[
     Page {
@@ -32,18 +50,38 @@ pub static MANUAL: &[Page] = &[
         summary: "Takes a lock. Returns its token, validity, fence and time waited, or nil if it is busy.",
         arguments: &[
             NAME,
-            Required("ttl", "integer"),
-            Optional("WAIT", "ms", "integer"),
-            Optional("KEEPALIVE", "ms", "integer"),
-            Optional("OWNER", "label", "string"),
+            TTL,
+            WAIT,
+            KEEPALIVE,
+            OWNER,
+            ID,
+            HOLDER,
+            OneOf(&[SHARED, Optional("PERMITS", "n", "integer")]),
+        ],
+    },
+    Page {
+        name: "lockall",
+        arity: -4,
+        is_read_only: false,
+        summary: "Takes several locks under one token and one fence, or none of them.",
+        arguments: &[
+            COUNT,
+            Several(&NAME),
+            TTL,
+            WAIT,
+            KEEPALIVE,
+            OWNER,
+            ID,
+            HOLDER,
+            SHARED,
         ],
     },
     Page {
         name: "unlock",
-        arity: 3,
+        arity: -3,
         is_read_only: false,
         summary: "Releases a lock. Returns 1, or 0 if it is not held with this token.",
-        arguments: &[NAME, TOKEN],
+        arguments: &[NAME, OneOf(&[TOKEN, Keyword("ID", "id")])],
     },
     Page {
         name: "extend",
@@ -55,7 +93,7 @@ pub static MANUAL: &[Page] = &[
             TOKEN,
             Required("ms", "integer"),
             Optional("RESET", "reset", "pure-token"),
-            Optional("KEEPALIVE", "ms", "integer"),
+            KEEPALIVE,
         ],
     },
     Page {
@@ -63,12 +101,28 @@ pub static MANUAL: &[Page] = &[
         arity: -4,
         is_read_only: false,
         summary: "Runs a data command, unless its shard has seen a higher fence for this lock.",
-        arguments: &[
-            NAME,
-            Required("fence", "integer"),
-            Required("command", "string"),
-            Rest("arg"),
-        ],
+        arguments: &[NAME, FENCE, COMMAND, Rest("arg")],
+    },
+    Page {
+        name: "fenced_ro",
+        arity: -4,
+        is_read_only: true,
+        summary: "Runs a read for a shared holder, unless its shard has seen a writer's higher fence.",
+        arguments: &[NAME, FENCE, COMMAND, Rest("arg")],
+    },
+    Page {
+        name: "fencedall",
+        arity: -5,
+        is_read_only: false,
+        summary: "Runs a data command, unless its shard has seen a higher fence for any of these locks.",
+        arguments: &[COUNT, Several(&Block(&[NAME, FENCE])), COMMAND, Rest("arg")],
+    },
+    Page {
+        name: "lockwatch",
+        arity: 4,
+        is_read_only: true,
+        summary: "Waits until a lock's fence differs from this one, and then describes the lock.",
+        arguments: &[NAME, FENCE, Required("ms", "integer")],
     },
     Page {
         name: "lockinfo",
@@ -132,21 +186,38 @@ impl Page {
         );
         encode::array_header(&mut out, self.arguments.len());
         for argument in self.arguments {
-            argument.describe(&mut out, protocol);
+            argument.describe(&mut out, argument.traits(), protocol);
         }
         out.freeze()
     }
 }
 
 impl Argument {
-    fn describe(&self, out: &mut BytesMut, protocol: Protocol) {
-        let (name, kind, token, traits): (_, _, _, &[&str]) = match *self {
+    fn traits(&self) -> &'static [&'static str] {
+        match self {
+            Optional(..) | OneOf([Optional(..), ..]) => &["optional"],
+            Rest(_) => &["optional", "multiple"],
+            Several(_) => &["multiple"],
+            _ => &[],
+        }
+    }
+
+    fn describe(&self, out: &mut BytesMut, traits: &[&str], protocol: Protocol) {
+        let (name, kind, token, parts): (_, _, _, &[Self]) = match *self {
             Required(name, kind) => (name, kind, None, &[]),
-            Optional(token, name, kind) => (name, kind, Some(token), &["optional"]),
-            Rest(name) => (name, "string", None, &["optional", "multiple"]),
+            Optional(token, name, kind) => (name, kind, Some(token), &[]),
+            Keyword(token, name) => (name, "string", Some(token), &[]),
+            Rest(name) => (name, "string", None, &[]),
+            Several(one) => return one.describe(out, traits, protocol),
+            Block(parts) => ("block", "block", None, parts),
+            OneOf(parts) => ("choice", "oneof", None, parts),
         };
-        let fields = 2 + usize::from(token.is_some()) + usize::from(!traits.is_empty());
-        encode::map_header(out, fields, protocol);
+        let extras = [token.is_some(), !traits.is_empty(), !parts.is_empty()];
+        encode::map_header(
+            out,
+            2 + extras.map(usize::from).iter().sum::<usize>(),
+            protocol,
+        );
         texts(out, &["name", name, "type", kind]);
         if let Some(token) = token {
             texts(out, &["token", token]);
@@ -154,6 +225,13 @@ impl Argument {
         if !traits.is_empty() {
             texts(out, &["flags"]);
             flags(out, traits, protocol);
+        }
+        if !parts.is_empty() {
+            texts(out, &["arguments"]);
+            encode::array_header(out, parts.len());
+            parts
+                .iter()
+                .for_each(|part| part.describe(out, &[], protocol));
         }
     }
 }

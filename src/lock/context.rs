@@ -3,6 +3,7 @@
 use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Instant;
 
 use tokio::sync::Notify;
@@ -20,6 +21,7 @@ use crate::metrics::PoolMetrics;
 pub struct PoolState {
     pub(super) fences: FenceClock,
     pub(super) leases: LeaseBooks,
+    waiters_so_far: AtomicU64,
 }
 
 /// For one placement in one worker.
@@ -55,6 +57,11 @@ impl Context {
     pub fn time_us(&self, now: Instant) -> u64 {
         let (own, masters) = (self.host.wall_us(), self.masters_time.get());
         masters.map_or(own, |masters| masters.correct(own, now))
+    }
+
+    /// Numbers waiters in the order of their arrival.
+    pub fn next_waiter(&self) -> u64 {
+        self.pool.waiters_so_far.fetch_add(1, Ordering::Relaxed)
     }
 
     /// Tokens are input: a made-up one must not push the marks into the future.

@@ -8,14 +8,14 @@ use std::time::{Duration, Instant};
 use super::bare_grants::BareGrants;
 use super::context::Context;
 use super::host::Task;
-use super::load::{Claim, Class, Permit, Throttle};
+use super::load::{Claim, Class, Slot, Throttle};
 use super::master::{Call, FanOut, Master};
 use super::membership::Standing;
 use super::names::{Names, NoQuorum};
 use super::quorum::backlog::Kind;
 use super::quorum::{MasterId, Quorum, is_quorum, tally};
 use super::simulation::{Branch, Rule};
-use super::wire::{Answer, Operation, Token, millis};
+use super::wire::{Answer, Extension, Key, Operation, Token, millis};
 
 /// In timeouts: enough for a handshake and for the probes of first use, which are each timed.
 const START_UP_PATIENCE: u32 = 10;
@@ -83,9 +83,9 @@ impl Group {
         work: impl AsyncFnOnce() -> Result<T, NoQuorum>,
     ) -> Result<T, NoQuorum> {
         let host = &self.context.host;
-        let (_permit, began) = match self.throttle.try_permit() {
-            Some(permit) => (permit, None),
-            None => (Box::pin(self.await_permit(claim)).await?, Some(host.now())),
+        let (_slot, began) = match self.throttle.try_slot() {
+            Some(slot) => (slot, None),
+            None => (Box::pin(self.await_slot(claim)).await?, Some(host.now())),
         };
         let result = work().await;
         // An inspection may wait for one far master, so it says nothing of the quorum's speed.
@@ -109,7 +109,7 @@ impl Group {
         result
     }
 
-    async fn await_permit(&self, claim: Claim) -> Result<Permit, NoQuorum> {
+    async fn await_slot(&self, claim: Claim) -> Result<Slot, NoQuorum> {
         Branch::Throttled.reach();
         let cause = "too many lock commands are waiting for the masters; send fewer at once";
         let queued = self
@@ -146,6 +146,12 @@ impl Group {
         let call = Call::new(operation, self.masters.len(), None);
         self.fan_out.send_to_quorum(&call, kind, now, timeout);
         call
+    }
+
+    /// Its answers are those to an extension, by nothing.
+    pub fn ask_who_has(&self, key: &Key, token: Token) -> Rc<Call> {
+        let (nothing, rules) = (Extension::By(Duration::ZERO), self.context.rules.get());
+        self.ask(Operation::extend(key, token, nothing, rules.max_ttl))
     }
 
     /// Sends now what the later masters have yet to get.
@@ -221,6 +227,12 @@ impl Group {
 
     pub fn has_quorum_of(&self, test: fn(&Standing) -> bool) -> bool {
         is_quorum(&self.masters, |master| test(&master.standing()))
+    }
+
+    /// Whether any master's ACL forbids them.
+    pub fn lacks_notices(&self) -> bool {
+        let mut masters = self.masters.iter();
+        masters.any(|master| master.backend().metrics.refuses_notices.get())
     }
 
     pub fn has_spare_voter(&self) -> bool {

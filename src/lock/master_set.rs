@@ -83,8 +83,11 @@ impl MasterSet {
             old.inspect(|old| _ = old.successor.set(Rc::clone(&group)));
             for master in &group.masters {
                 tasks.push(host.start(drive(Rc::clone(master))));
-                tasks_for_waiters
-                    .push(host.start(wake_waiters(Rc::clone(&group.names), Rc::clone(master))));
+                let (names, worker_id) = (|| Rc::clone(&group.names), context.worker_id.clone());
+                tasks_for_waiters.extend([
+                    host.start(wake_waiters(names(), Rc::clone(master), worker_id)),
+                    host.start(wake_watchers(names(), Rc::clone(master))),
+                ]);
             }
             tasks_for_waiters.push(host.start(keep_tickets(Rc::clone(&group))));
             tasks.push(host.start(heal_bare_grants(Rc::clone(&group))));
@@ -175,13 +178,22 @@ impl MasterSet {
     }
 }
 
-async fn wake_waiters(names: Rc<Names>, master: Rc<Master>) {
+async fn wake_waiters(names: Rc<Names>, master: Rc<Master>, worker_id: String) {
     names.needs_notices.raised().await;
     let wake = |notice| match notice {
-        Notice::Next(key) => names.wake(&key),
+        Notice::About(key) => names.wake(&key),
         Notice::Subscribed => names.with_tickets().iter().for_each(|key| names.wake(key)),
     };
-    listen(&master, wake).await;
+    listen(&master, &worker_id, wake).await;
+}
+
+async fn wake_watchers(names: Rc<Names>, master: Rc<Master>) {
+    names.watches.needs_notices.raised().await;
+    let wake = |notice| match notice {
+        Notice::About(key) => names.watches.note_change(&key),
+        Notice::Subscribed => names.watches.note_unknown_changes(),
+    };
+    listen(&master, "watchers", wake).await;
 }
 
 fn backend(server: &config::Server, context: &Context) -> Rc<Backend> {

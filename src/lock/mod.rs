@@ -10,7 +10,7 @@
 //! | RESP in and out | `commands/` |
 //! | What each command does | `ops/` |
 //! | One placement | `master_set`, `heal/`, `monitor`, `repair/`, `tickets` |
-//! | One group of masters | `group`, `bare_grants`, `load/`, `names` |
+//! | One group of masters | `group`, `bare_grants`, `load/`, `names`, `waiters`, `watches` |
 //! | One master | `master/` |
 //! | What those share | `context`, `host`, `signal` |
 //! | Pure decisions | `membership/`, `quorum/`, `fence`, `rules` |
@@ -40,6 +40,8 @@ pub mod simulation;
 mod survey;
 mod system;
 mod tickets;
+mod waiters;
+mod watches;
 mod wire;
 
 pub use commands::{Command, Reply, Verb};

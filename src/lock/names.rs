@@ -14,7 +14,11 @@ use tokio::sync::{Mutex, MutexGuard, Notify};
 
 use super::host::Task;
 use super::signal::Signal;
+use super::waiters::Waiters;
+use super::watches::Watches;
 use super::wire::{Key, Token};
+
+const MOST_SEATS_KEPT: usize = 16;
 
 /// The text of a NOQUORUM reply, after its prefix.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -28,6 +32,7 @@ pub struct Names {
     ticket_taken: Notify,
     /// Raised by the first ticket, so that pools where nobody waits subscribe to nothing.
     pub needs_notices: Signal,
+    pub watches: Watches,
 }
 
 #[derive(Default)]
@@ -35,10 +40,13 @@ pub struct Name {
     /// Held by the head of the queue, and handed on in order.
     pub turn: Mutex<()>,
     attempts_begun: Cell<u64>,
-    latest: RefCell<Option<Decision>>,
+    /// With the number of its attempt.
+    latest: RefCell<Option<(u64, Decision)>>,
     decided: Notify,
-    /// How many of the queue have WAIT.
-    pub waiters: Cell<usize>,
+    /// Those of the queue that have WAIT.
+    pub waiters: Waiters,
+    /// Permits that are likely to be free, the likeliest last.
+    pub seats: RefCell<Vec<u16>>,
     /// How many the ticket says. Without one, 0.
     pub on_ticket: Cell<usize>,
     /// Set while the ticket is a long one, which needs no renewal until then.
@@ -55,10 +63,10 @@ pub struct Name {
 /// How an attempt by the head ended.
 #[derive(Clone)]
 pub struct Decision {
-    /// As given by [`Name::begin_attempt`].
-    pub attempt: u64,
     pub is_granted: Result<bool, NoQuorum>,
     pub is_by_waiter: bool,
+    /// How many the head said there are, if it asked for a permit.
+    pub permits: u16,
     pub timeout: Duration,
 }
 
@@ -114,14 +122,28 @@ impl Names {
 }
 
 impl Name {
-    pub fn begin_attempt(&self) -> u64 {
+    pub fn begin_attempt(&self) {
         self.attempts_begun.update(|count| count + 1);
-        self.attempts_begun.get()
     }
 
+    /// Of the attempt that began last.
     pub fn decide(&self, decision: Decision) {
-        self.latest.replace(Some(decision));
+        (self.latest).replace(Some((self.attempts_begun.get(), decision)));
         self.decided.notify_waiters();
+    }
+
+    pub fn note_free_seat(&self, seat: u16) {
+        let mut seats = self.seats.borrow_mut();
+        seats.retain(|other| *other != seat);
+        seats.truncate(MOST_SEATS_KEPT - 1);
+        seats.push(seat);
+    }
+
+    /// For when no seat is known to be free.
+    pub fn guess_seat(&self, seat: u16) {
+        if self.seats.borrow().is_empty() {
+            self.note_free_seat(seat);
+        }
     }
 
     pub fn stop_renewal(&self, token: Token) {
@@ -132,20 +154,23 @@ impl Name {
 
     /// What kept the latest attempt from being decided.
     pub fn trouble(&self) -> Option<NoQuorum> {
-        self.latest.borrow().as_ref()?.is_granted.clone().err()
+        self.latest.borrow().as_ref()?.1.is_granted.clone().err()
     }
 
-    /// For a LOCK without WAIT, which gives the masters `timeout` to vote.
-    pub async fn turn_or_answer(&self, timeout: Duration) -> Turn<'_> {
+    /// For a LOCK without WAIT, which gives the masters `timeout` to vote. `permits` is as in a
+    /// [`Decision`].
+    pub async fn turn_or_answer(&self, timeout: Duration, permits: u16) -> Turn<'_> {
         let begun_before = self.attempts_begun.get();
-        let decided_before = self.latest.borrow().as_ref().map_or(0, |it| it.attempt);
+        let decided_before = self.latest.borrow().as_ref().map_or(0, |it| it.0);
         let answer = || {
-            let latest = self.latest.borrow().clone()?;
-            let began_later = latest.attempt > begun_before;
+            let (attempt, latest) = self.latest.borrow().clone()?;
+            let began_later = attempt > begun_before;
             let applies = match latest.is_granted {
                 Err(_) if latest.timeout < timeout => false,
-                _ if latest.is_by_waiter && self.waiters.get() > 0 => true,
-                Ok(true) => latest.attempt > decided_before,
+                _ if latest.is_by_waiter && self.waiters.count() > 0 => true,
+                // There may be another permit.
+                Ok(is_granted) if permits > 0 && (is_granted || latest.permits < permits) => false,
+                Ok(true) => attempt > decided_before,
                 // An earlier one may have been refused by a holder that has released since.
                 Ok(false) | Err(_) => began_later,
             };
@@ -169,7 +194,7 @@ impl OpenName {
     /// An attempt always writes a short ticket.
     pub fn take_ticket(&self) {
         self.ticket_due.set(None);
-        if self.on_ticket.replace(self.waiters.get()) == 0 {
+        if self.on_ticket.replace(self.waiters.count()) == 0 {
             let (key, record) = (self.key.clone(), Rc::clone(&self.record));
             self.names.tickets.borrow_mut().insert(key, record);
             self.names.ticket_taken.notify_one();
@@ -210,26 +235,27 @@ mod tests {
     #[test]
     fn only_a_refusal_from_after_its_arrival_answers_for_a_waiting_lock() {
         let (name, timeout) = (Name::default(), Duration::ZERO);
-        let refuse = |attempt| {
+        let refuse = || {
             name.decide(Decision {
-                attempt,
+                permits: 0,
                 is_granted: Ok(false),
                 is_by_waiter: false,
                 timeout,
             });
         };
-        let first = name.turn_or_answer(timeout).now_or_never().unwrap();
-        let attempt = name.begin_attempt();
-        let mut second = pin!(name.turn_or_answer(timeout));
-        let mut third = pin!(name.turn_or_answer(timeout));
+        let first = name.turn_or_answer(timeout, 0).now_or_never().unwrap();
+        name.begin_attempt();
+        let mut second = pin!(name.turn_or_answer(timeout, 0));
+        let mut third = pin!(name.turn_or_answer(timeout, 0));
         assert!((&mut second).now_or_never().is_none() && (&mut third).now_or_never().is_none());
 
-        refuse(attempt);
+        refuse();
         drop(first);
         let second = second.now_or_never().unwrap();
         assert!(matches!(second, Turn::Taken(_)));
         assert!((&mut third).now_or_never().is_none());
-        refuse(name.begin_attempt());
+        name.begin_attempt();
+        refuse();
         assert!(matches!(third.now_or_never(), Some(Turn::Answered(Ok(())))));
     }
 }

@@ -7,6 +7,7 @@ use crate::config::{self, RestartGuard};
 
 /// Covers Redis's millisecond expiry, as in the Redlock paper.
 const FIXED_DRIFT: Duration = Duration::from_millis(2);
+const ID_LIFE: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Rules {
@@ -79,6 +80,11 @@ impl Rules {
     /// Two round trips. The guard covers no key that outlives `max_ttl`.
     pub fn reservation_life(&self, timeout: Duration) -> Duration {
         (timeout * 2 + FIXED_DRIFT).min(self.max_ttl)
+    }
+
+    /// How long the masters remember that an id has ended.
+    pub fn id_life(&self) -> Duration {
+        ID_LIFE.min(self.max_ttl)
     }
 
     /// How long a master must have kept its data before it votes.

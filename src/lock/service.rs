@@ -12,7 +12,7 @@ use super::master_set::MasterSet;
 use super::membership::Plan;
 use super::ops::{self, Action, CallerState, Failure, stop_renewal};
 use super::rules::Rules;
-use super::wire::Ending;
+use super::wire::{Ending, Operation};
 use crate::config;
 use crate::metrics::PoolMetrics;
 
@@ -88,11 +88,12 @@ impl Locks {
 
     /// For an UNLOCK that may not be carried out: its lease must still run out.
     pub fn forgo(&self, command: &Command) {
-        if let Action::Unlock(Some(token)) = command.request.action
+        if let Action::Unlock(Some((token, id))) = command.request.action
             && let Ok(masters) = self.masters_for(command)
         {
             let (key, group) = masters.locate(&command.request.name);
             stop_renewal(group, &key, token, Ending::Released);
+            id.inspect(|id| _ = group.ask(Operation::end_renewals(&key, *id)));
         }
     }
 

@@ -30,6 +30,11 @@ pub enum Rule {
     SettleMarks,
     Demotion,
     HealBareGrants,
+    OwnHoldForRepeat,
+    TenureByQuorum,
+    PassTheLine,
+    OneArrival,
+    StandAside,
 }
 
 /// A rare path, which the simulator must reach.
@@ -51,11 +56,16 @@ pub enum Branch {
     WaiterWokenByTicket,
     TicketLengthened,
     Rejoined,
-    CopyForSeveral,
+    SeveralCopied,
     DiskTrusted,
     ListSettled,
     HoldDemoted,
     BareGrantChecked,
+    FenceInherited,
+    SeatChanged,
+    PassedTheLine,
+    StoodAside,
+    WatcherTold,
     Throttled,
     AnsweredByHead,
 }

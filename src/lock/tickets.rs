@@ -45,8 +45,7 @@ pub async fn keep_tickets(group: Rc<Group>) {
 
 async fn keep_all(group: &Group, now: Instant) {
     let are_many = group.names.ticket_count() >= narrowed(MANY);
-    let mut masters = group.masters.iter();
-    let lacks_notices = masters.any(|master| master.backend().metrics.refuses_notices.get());
+    let lacks_notices = group.lacks_notices();
     let (mut keys, mut watched) = (Vec::new(), Vec::new());
     group.names.for_each_ticket(|key, name| {
         if !are_many || name.ticket_due.get() <= Some(now) {
@@ -55,7 +54,7 @@ async fn keep_all(group: &Group, now: Instant) {
         } else if lacks_notices || name.is_behind.get() || name.has_foreign_holder.get() {
             watched.push(key.clone());
         }
-        if name.on_ticket.get() != name.waiters.get() {
+        if name.on_ticket.get() != name.waiters.count() {
             name.wake_up.notify_one();
         }
     });

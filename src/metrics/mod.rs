@@ -31,6 +31,8 @@ pub struct PoolMetrics {
     pub server_ejects: Counter,
     /// FENCED commands answered with STALE.
     pub stale_refusals: Counter,
+    pub fenced_reads: Counter,
+    pub fenced_under_several: Counter,
     pub shards: Family<ServerMetrics>,
     /// In single-master mode these are the lock service's own connections to the shards.
     pub masters: Family<ServerMetrics>,
@@ -47,6 +49,16 @@ pub struct LockMetrics {
     /// The same for a LOCK with WAIT.
     pub wait_latency: Histogram,
     pub waiters: Gauge,
+    /// LOCKWATCH commands that are waiting.
+    pub watchers: Gauge,
+    /// Grants, by the options that they were asked for with.
+    pub with_id: Counter,
+    pub with_holder: Counter,
+    pub shared: Counter,
+    pub permits: Counter,
+    pub over_several_names: Counter,
+    /// UNLOCK with ID.
+    pub cancels: Counter,
     /// KEEPALIVE locks being renewed now.
     pub keepalives: Gauge,
     pub renewals_lost: Counter,

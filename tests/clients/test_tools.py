@@ -35,6 +35,10 @@ def test_redis_cli_on_a_terminal_hints_at_the_lock_commands(protocol, sharded, b
     type_line("SET", "key value", "a 1", "OK")
     type_line("EXTEND", r"name token ms \[RESET\]", f"job {token} 1", r"\(integer\) [1-9]")
     type_line("UNLOCK", "name token", f"job {token}", r"\(integer\) 1")
+    type_line("LOCKALL", r"count name \[name ...\] ttl", "2 a b 60000 SHARED", r"4\) \(int")
+    type_line("LOCKWATCH", "name fence ms", "a 0 1", '"shared"')
+    type_line("FENCED_RO", "name fence command", "a 1 GET a", '"1"')
+    type_line("FENCEDALL", r"count name fence \[name fence ...\]", "1 a 1 GET a", '"1"')
     type_line("LOCKINFO", "name", "job", r"\(nil\)")
 
 

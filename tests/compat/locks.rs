@@ -60,6 +60,39 @@ fn a_lock_is_refused_shown_extended_and_released_through_the_other() {
 }
 
 #[test]
+fn a_release_never_gets_a_lock_that_has_any_hold() {
+    beside_each_release(|release, today| {
+        let masters = Redis::start_many(3);
+        let (old, new) = (release.locking(&masters, ""), today.locking(&masters, ""));
+        for kind in ["SHARED", "PERMITS 5", "HOLDER h", "ID x"] {
+            let lock = |ttl| new.call(format!("LOCK a {ttl} {kind}")).grant();
+            let is_refused = || old.call("LOCK a 1000 WAIT 50").is_nil();
+            let first = lock(20_000);
+            assert!(is_refused(), "{kind}");
+            let second = lock(60_000);
+            assert!(is_refused(), "{kind}");
+            if !kind.starts_with("ID") {
+                assert_eq!(unlock(&new, "a", &first), 1);
+                assert!(is_refused(), "{kind}");
+            }
+            assert!(
+                masters
+                    .iter()
+                    .any(|it| it.call("PTTL lock:a").int() > 20_000)
+            );
+            assert_eq!(unlock(&new, "a", &second), 1);
+
+            let plain = old.call("LOCK a 60000 WAIT 50000").grant();
+            assert!(plain.fence > second.fence);
+            let other_party = kind.replace('x', "y");
+            assert!(new.call(format!("LOCK a 1000 {other_party}")).is_nil());
+            assert_eq!(unlock(&old, "a", &plain), 1);
+            wait_for_keys(&masters, "a", 0);
+        }
+    });
+}
+
+#[test]
 fn both_choose_the_same_group_for_a_lock() {
     in_both_directions(|first, second| {
         let masters = Redis::start_many(6);

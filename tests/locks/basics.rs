@@ -166,7 +166,7 @@ fn resp3_gets_the_same_grant_and_its_own_nil() {
             .starts_with(b"*4\r\n$40\r\n")
     );
     assert_eq!(client.call_raw("LOCK a 60000"), b"_\r\n");
-    assert!(client.call_raw("LOCKINFO a").starts_with(b"%5\r\n"));
+    assert!(client.call_raw("LOCKINFO a").starts_with(b"%7\r\n"));
 }
 
 #[test]

@@ -33,7 +33,20 @@ fn lockinfo_shows_the_holder_but_never_a_token() {
     assert_eq!(
         info,
         [
-            "owner", "billing", "fence", &fence, "ttl", ttl, "masters", "4", "waiters", "0"
+            "owner",
+            "billing",
+            "fence",
+            &fence,
+            "ttl",
+            ttl,
+            "masters",
+            "4",
+            "waiters",
+            "0",
+            "kind",
+            "exclusive",
+            "holds",
+            "1"
         ]
     );
     assert!((30_000..=60_000).contains(&ttl.parse().unwrap()));
@@ -72,7 +85,11 @@ fn a_foreign_key_counts_as_held_and_only_lockbreak_removes_it() {
                 "masters",
                 "3",
                 "waiters",
-                "0"
+                "0",
+                "kind",
+                "exclusive",
+                "holds",
+                "1"
             ]
         );
         assert_eq!(proxy.call("UNLOCK a their-secret"), 0);

@@ -53,6 +53,7 @@ fn a_lock_that_the_copying_missed_is_healed_when_the_master_votes() {
     let grant = granter.call("LOCK a 3600000").grant();
     relays[0].heal();
     wait_until("the heal", || state_of(&masters[0], &grant) == Some('|'));
+    granter.kill();
     rejoin_after(&copier, &masters, || masters[1].restart());
     assert!(extend(&copier, "a", &grant, 1000).int() > 0);
 }
@@ -81,12 +82,13 @@ fn a_lease_on_a_bare_quorum_is_protected_by_a_copy_that_cannot_be_extended() {
 }
 
 #[test]
-fn a_copy_for_two_rivals_outlasts_the_release_of_either_until_a_heal_or_a_break() {
+fn two_rivals_each_get_a_copy_that_its_own_release_or_heal_deals_with() {
     let (masters, proxy) = rig(3, &[BRISK, HOUR]);
     let grant = lock_only_on(&masters, &[0, 2], &proxy, "LOCK a 3600000");
     let rival = "0".repeat(39) + "1";
     masters[1].call(format!("SET lock:a {rival}|rival PX 3600000"));
     rejoin_after(&proxy, &masters, || masters[2].restart());
+    assert_eq!(masters[2].call("GET lock:a"), "redlock-proxy:holds:2");
     assert_eq!(proxy.call(format!("UNLOCK a {rival}")), 0);
     wait_for_keys(&masters, "a", 2);
     assert!(proxy.call("LOCK a 1000").is_nil());
@@ -94,9 +96,10 @@ fn a_copy_for_two_rivals_outlasts_the_release_of_either_until_a_heal_or_a_break(
     flush_masters(&proxy);
     masters[1].call(format!("SET lock:a {}| PX 3600000", grant.token));
     assert!(extend(&proxy, "a", &grant, 1000).int() > 0);
-    wait_until("the heal", || state_of(&masters[2], &grant) == Some('|'));
+    wait_for_metric(&proxy, "redlock_lock_heals_total", 1);
 
     masters[1].call(format!("SET lock:a {rival}|rival PX 3600000"));
+    assert!(extend(&proxy, "a", &grant, 1000).int() > 0);
     rejoin_after(&proxy, &masters, || masters[2].restart());
     assert_eq!(proxy.call("LOCKBREAK a"), 1);
     wait_for_keys(&masters, "a", 0);

@@ -29,6 +29,69 @@ fn a_lower_fence_is_stale_and_changes_nothing() {
     }
 }
 
+/// Sends each command, and tells which passed: `+`, or `-` for STALE.
+fn passes(rig: &Rig, commands: &[String]) -> String {
+    let sign = |command| match rig.proxy.call(command) {
+        reply if reply.is_error_with("STALE") => '-',
+        Value::Error(error) => panic!("{command}: {error}"),
+        _ => '+',
+    };
+    commands.iter().map(sign).collect()
+}
+
+#[test]
+fn readers_shut_out_earlier_writers_but_not_each_other() {
+    for settings in ["", "locks: {fence_namespace: app}"] {
+        for (read, write) in [("GET n", WRITES[0]), ("HGETALL h", WRITES[1])] {
+            let rig = Rig::with(1, settings);
+            let steps = "w5 r9 r7 r5 r4 w5 w8 r9 w9 r7 r9 r12 r9 w13 r12";
+            let command = |step: &str| match step.split_at(1) {
+                ("r", fence) => format!("FENCED_RO l {fence} {read}"),
+                (_, fence) => format!("FENCED l {fence} {write}"),
+            };
+            let commands: Vec<_> = steps.split(' ').map(command).collect();
+            assert_eq!(
+                passes(&rig, &commands),
+                "++++---++-++++-",
+                "{settings} {read}"
+            );
+        }
+    }
+}
+
+#[test]
+fn several_fences_are_all_checked_and_raised_or_none() {
+    for write in WRITES {
+        let rig = Rig::new(1);
+        let fences = [
+            "2 a 5 b 7",
+            "2 a 9 b 6",
+            "1 a 5",
+            "2 b 8 a 6",
+            "1 a 5",
+            "1 b 7",
+            "2 c 1 c 1",
+        ];
+        let commands = fences.map(|fences| format!("FENCEDALL {fences} {write}"));
+        assert_eq!(passes(&rig, &commands), "+-++--+");
+        assert_eq!(rig.proxy.call("FENCED b 8 GET n"), "4");
+    }
+}
+
+#[test]
+fn the_other_forms_explain_their_misuse() {
+    let rig = Rig::new(1);
+    for (command, fault) in [
+        ("FENCED_RO l 1 SET k v", "may write"),
+        ("FENCED_RO l 1", "the form is FENCED_RO name fence"),
+        ("FENCEDALL 0 GET k", "from 1 to 64"),
+        ("FENCEDALL 2 a 1 GET k", "the form is FENCEDALL count"),
+        ("FENCEDALL 2 a 1 a 2 GET k", "two fences"),
+    ] {
+        rig.proxy.call(command).assert_error("ERR", &[fault]);
+    }
+}
+
 #[test]
 fn marks_are_stored_as_documented_in_the_database_of_the_data() {
     let rig = Rig::with(1, "allow_commands: [flushdb]");

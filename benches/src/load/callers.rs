@@ -42,6 +42,14 @@ impl Names {
 pub struct ProxyLocker {
     names: Names,
     is_holding: bool,
+    style: Style,
+}
+
+enum Style {
+    Plain,
+    WithId,
+    /// Always on this name.
+    Shared(&'static str),
 }
 
 impl ProxyLocker {
@@ -49,6 +57,23 @@ impl ProxyLocker {
         Self {
             names: Names::new(""),
             is_holding: false,
+            style: Style::Plain,
+        }
+    }
+
+    pub fn with_ids() -> Self {
+        let style = Style::WithId;
+        Self {
+            style,
+            ..Self::new()
+        }
+    }
+
+    pub fn sharing(name: &'static str) -> Self {
+        let style = Style::Shared(name);
+        Self {
+            style,
+            ..Self::new()
         }
     }
 }
@@ -56,7 +81,13 @@ impl ProxyLocker {
 impl Caller for ProxyLocker {
     fn begin(&mut self, wires: &mut Wires) -> Result<()> {
         self.is_holding = false;
-        wires.prepare(&[b"LOCK", self.names.advance(), TTL]).send(0)
+        let name = self.names.advance();
+        match self.style {
+            Style::Plain => wires.prepare(&[b"LOCK", name, TTL]),
+            Style::WithId => wires.prepare(&[b"LOCK", name, TTL, b"ID", name]),
+            Style::Shared(name) => wires.prepare(&[b"LOCK", name.as_bytes(), TTL, b"SHARED"]),
+        }
+        .send(0)
     }
 
     fn hear(&mut self, _: usize, reply: &[u8], wires: &mut Wires) -> Result<bool> {
@@ -66,9 +97,11 @@ impl Caller for ProxyLocker {
         }
         let token = granted_token(reply);
         let token = token.with_context(|| format!("LOCK got {}", reply.escape_ascii()))?;
-        wires
-            .prepare(&[b"UNLOCK", &self.names.text, token])
-            .send(0)?;
+        let name = match self.style {
+            Style::Shared(name) => name.as_bytes(),
+            _ => &self.names.text,
+        };
+        wires.prepare(&[b"UNLOCK", name, token]).send(0)?;
         self.is_holding = true;
         Ok(false)
     }

@@ -2,6 +2,7 @@
 
 mod check;
 mod data;
+mod kinds;
 mod locks;
 mod overload;
 mod restarts;
@@ -73,6 +74,10 @@ pub const ALL: &[Row] = &[
     row("lock-single", "LOCK+UNLOCK, one client", locks::one_client),
     row("frozen", "LOCK+UNLOCK, one master frozen", locks::frozen),
     row("handoff", "Hand-offs, 16 contenders", locks::handoffs),
+    row("id", "LOCK+UNLOCK with ID, 64 clients", kinds::ids),
+    row("shared", "SHARED beside many holds", kinds::shared),
+    row("permits", "Five permits, 50 callers", kinds::permits),
+    row("watch", "LOCKWATCH through another proxy", kinds::watch),
     row("waiters", "Hand-offs, a long line", scale::waiters),
     row("held", "LOCK+UNLOCK, many locks held", scale::held),
     row("clients", "GET, many clients", scale::clients),

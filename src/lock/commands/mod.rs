@@ -19,7 +19,10 @@ pub struct Command {
 
 /// What the rules of order on a connection need to know of a command.
 pub enum Verb {
-    Lock { waits: bool },
+    Lock {
+        waits: bool,
+        has_several_names: bool,
+    },
     Unlock,
     Other,
 }
@@ -34,10 +37,25 @@ impl Command {
         quick_hash(&self.request.name)
     }
 
+    /// Of every lock that it is for. LOCKSCAN has one, which is empty.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        let more = match &self.request.action {
+            Action::Lock(request) => &request.more_names[..],
+            _ => &[],
+        };
+        [&self.request.name].into_iter().chain(more).map(|it| &**it)
+    }
+
     pub fn verb(&self) -> Verb {
         match &self.request.action {
             Action::Lock(request) => Verb::Lock {
                 waits: !request.wait.is_zero(),
+                has_several_names: !request.more_names.is_empty(),
+            },
+            // Like a wait, it holds back the data commands after it, and ends with its client.
+            Action::Watch(_) => Verb::Lock {
+                waits: true,
+                has_several_names: false,
             },
             Action::Unlock(_) => Verb::Unlock,
             _ => Verb::Other,

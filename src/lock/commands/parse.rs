@@ -6,38 +6,52 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 
 use super::Command;
-use crate::lock::ops::{self, Action, ExtendRequest, LockRequest, MAX_NAME_BYTES, ScanRequest};
-use crate::lock::wire::{Extension, Token};
+use crate::lock::ops::{
+    self, Action, ExtendRequest, LockRequest, MAX_NAME_BYTES, ScanRequest, WatchRequest,
+};
+use crate::lock::wire::{Extension, HoldKind, Id, MAX_PERMITS, Tag, Terms, Token};
 use crate::resp::{Protocol, Request, encode, parse_integer};
 
 const MAX_OWNER_BYTES: usize = 256;
+const MAX_ID_BYTES: usize = 256;
+const MAX_NAMES: u64 = 64;
 /// Longer times mean the same as this one, which is safe to add to an `Instant`.
 const FOR_EVER: Duration = Duration::from_secs(20 * 365 * 24 * 3600);
 const DEFAULT_PAGE: usize = 10;
 const MAX_PAGE: usize = 1000;
 
-/// One lock command. `read` takes the arguments that follow the lock's name, if it has one.
+/// One lock command. `read` takes the arguments that follow the lock's name, if that comes first.
 struct Form {
     verb: &'static str,
     usage: &'static str,
     read: fn(&mut Arguments<'_>) -> Result<Action, String>,
 }
 
-const FORMS: [Form; 6] = [
+const FORMS: [Form; 8] = [
     Form {
         verb: "LOCK",
-        usage: "name ttl [WAIT ms] [KEEPALIVE ms] [OWNER label]",
-        read: lock,
+        usage: "name ttl [WAIT ms] [KEEPALIVE ms] [OWNER label] [ID id] [HOLDER id] [SHARED | PERMITS n]",
+        read: |args| lock(args).map(Action::Lock),
     },
     Form {
         verb: "UNLOCK",
-        usage: "name token",
-        read: |args| args.token().map(Action::Unlock),
+        usage: "name token, or UNLOCK name ID id",
+        read: unlock,
     },
     Form {
         verb: "EXTEND",
         usage: "name token ms [RESET] [KEEPALIVE ms]",
         read: extend,
+    },
+    Form {
+        verb: "LOCKALL",
+        usage: "count name [name ...] ttl [WAIT ms] [KEEPALIVE ms] [OWNER label] [ID id] [HOLDER id] [SHARED]",
+        read: lock_all,
+    },
+    Form {
+        verb: "LOCKWATCH",
+        usage: "name fence ms",
+        read: watch,
     },
     Form {
         verb: "LOCKINFO",
@@ -71,13 +85,15 @@ impl Command {
         let mut args = Arguments {
             request,
             next: 1,
+            name: b"",
             label,
             received,
         };
         let mut parse = || {
-            let has_name = usage.starts_with("name");
-            let name = if has_name { args.name()? } else { b"" }.into();
-            let action = read(&mut args)?;
+            if usage.starts_with("name") {
+                args.name = args.name()?;
+            }
+            let (action, name) = (read(&mut args)?, args.name.into());
             match args.take() {
                 None => Ok(ops::Request { name, action }),
                 Some(_) => Err("wrong number of arguments: there are too many".to_owned()),
@@ -89,14 +105,23 @@ impl Command {
     }
 }
 
-fn lock(args: &mut Arguments<'_>) -> Result<Action, String> {
+fn lock(args: &mut Arguments<'_>) -> Result<LockRequest, String> {
     let (ttl, label) = (args.time("ttl", 1)?, args.label);
     let (mut wait, mut keepalive, mut owner) = (None, None, None);
+    let (mut id, mut holder, mut shared, mut permits) = (None, None, None, None);
     while let Some(option) = args.take() {
         match &option.to_ascii_uppercase()[..] {
             b"WAIT" => once(&mut wait, args.time("WAIT's time", 0)?, option)?,
             b"KEEPALIVE" => once(&mut keepalive, args.keepalive_limit()?, option)?,
             b"OWNER" => once(&mut owner, args.required("OWNER's label")?, option)?,
+            b"ID" => once(&mut id, Id::of(args.id("ID's id")?), option)?,
+            b"HOLDER" => once(&mut holder, Tag::of_holder(args.id("HOLDER's id")?), option)?,
+            b"SHARED" => once(&mut shared, (), option)?,
+            b"PERMITS" => once(
+                &mut permits,
+                args.count("PERMITS", MAX_PERMITS.into())?,
+                option,
+            )?,
             _ => return Err(unknown(option)),
         }
     }
@@ -110,11 +135,63 @@ fn lock(args: &mut Arguments<'_>) -> Result<Action, String> {
         None if label.len() <= MAX_OWNER_BYTES => Rc::clone(label),
         None => label[..MAX_OWNER_BYTES].into(),
     };
-    Ok(Action::Lock(LockRequest {
+    let kind = match (shared, permits) {
+        (None, None) => HoldKind::Exclusive,
+        (Some(()), None) => HoldKind::Shared,
+        (None, Some(_)) => HoldKind::Permit,
+        _ => return Err("a hold is either SHARED or one of PERMITS, not both".to_owned()),
+    };
+    let permits = permits.unwrap_or(0) as u16;
+    Ok(LockRequest {
         ttl,
         wait: wait.unwrap_or_default(),
         keepalive,
         owner,
+        terms: Terms {
+            kind,
+            permits,
+            id,
+            holder,
+        },
+        more_names: Vec::new(),
+        received: args.received,
+    })
+}
+
+fn lock_all(args: &mut Arguments<'_>) -> Result<Action, String> {
+    let count = args.count("the count", MAX_NAMES)?;
+    args.name = args.name()?;
+    let mut more_names = Vec::new();
+    for _ in 1..count {
+        let name = Box::from(args.name()?);
+        if *name != *args.name && !more_names.contains(&name) {
+            more_names.push(name);
+        }
+    }
+    let request = lock(args)?;
+    if request.terms.kind == HoldKind::Permit {
+        return Err("PERMITS is for one name, so use LOCK".to_owned());
+    }
+    Ok(Action::Lock(LockRequest {
+        more_names,
+        ..request
+    }))
+}
+
+fn unlock(args: &mut Arguments<'_>) -> Result<Action, String> {
+    let token = args.required("the token")?;
+    Ok(Action::Unlock(
+        match token.eq_ignore_ascii_case(b"ID") && args.request.count() > 3 {
+            true => Some((Token::NOBODY, Some(Id::of(args.id("ID's id")?)))),
+            false => Token::parse_with_id(token),
+        },
+    ))
+}
+
+fn watch(args: &mut Arguments<'_>) -> Result<Action, String> {
+    Ok(Action::Watch(WatchRequest {
+        fence: args.number("the fence", "", 0)?,
+        wait: args.time("ms", 0)?,
         received: args.received,
     }))
 }
@@ -175,7 +252,7 @@ fn unknown(option: &[u8]) -> String {
 
 /// An argument in the wrong place may be a token, which no error repeats.
 fn shown(argument: &[u8]) -> String {
-    match Token::parse(argument) {
+    match Token::parse_with_id(argument) {
         Some(_) => "(a token)".to_owned(),
         None => encode::quoted(argument),
     }
@@ -184,6 +261,8 @@ fn shown(argument: &[u8]) -> String {
 struct Arguments<'a> {
     request: &'a Request,
     next: usize,
+    /// Of the command's first lock, once that is read.
+    name: &'a [u8],
     label: &'a Rc<[u8]>,
     received: Instant,
 }
@@ -209,7 +288,22 @@ impl<'a> Arguments<'a> {
     }
 
     fn token(&mut self) -> Result<Option<Token>, String> {
-        self.required("the token").map(Token::parse)
+        let token = self.required("the token").map(Token::parse_with_id)?;
+        Ok(token.map(|(token, _)| token))
+    }
+
+    fn id(&mut self, what: &str) -> Result<&'a [u8], String> {
+        match self.required(what)? {
+            id if (1..=MAX_ID_BYTES).contains(&id.len()) => Ok(id),
+            _ => Err(format!("{what} must have 1 to {MAX_ID_BYTES} bytes")),
+        }
+    }
+
+    fn count(&mut self, what: &str, most: u64) -> Result<u64, String> {
+        match self.number(what, "", 1)? {
+            count if count <= most => Ok(count),
+            count => Err(format!("{what} must be at most {most}, and is {count}")),
+        }
     }
 
     fn time(&mut self, what: &str, least: i64) -> Result<Duration, String> {

@@ -6,13 +6,15 @@ use bytes::{Bytes, BytesMut};
 
 use super::Reply;
 use crate::lock::ops::{Failure, Grant, Holding, Outcome};
-use crate::lock::wire::{Token, millis};
+use crate::lock::wire::{Hold, HoldKind, millis};
 use crate::resp::{Protocol, encode};
 
 pub fn render(result: Result<Outcome, Failure>, protocol: Protocol) -> Reply {
     let mut grant = None;
     let frame = match result {
-        Ok(Outcome::Granted { waited, held }) => grant_reply(&grant.insert(held).grant, waited),
+        Ok(Outcome::Granted { held, id, waited }) => {
+            grant_reply(&grant.insert(held).grant, id, waited)
+        }
         Ok(Outcome::Busy | Outcome::Info(None)) => encode::nil(protocol),
         Ok(Outcome::Ended { was_held }) => encode::integer_reply(was_held.into()),
         Ok(Outcome::Extended(lease)) => {
@@ -26,21 +28,27 @@ pub fn render(result: Result<Outcome, Failure>, protocol: Protocol) -> Reply {
     Reply { frame, grant }
 }
 
-fn grant_reply(grant: &Grant, waited: Duration) -> Bytes {
-    let mut reply = BytesMut::with_capacity(96);
+fn grant_reply(grant: &Grant, id: Option<[u8; 24]>, waited: Duration) -> Bytes {
+    let mut reply = BytesMut::with_capacity(128);
     encode::array_header(&mut reply, 4);
-    encode::bulk(&mut reply, &grant.token.text());
+    match id {
+        None => encode::bulk(&mut reply, &grant.token.text()),
+        Some(id) => encode::bulk(&mut reply, &[&grant.token.text()[..], &id].concat()),
+    }
     let validity = millis(grant.lease.validity);
-    for number in [validity, grant.token.fence(), millis(waited)] {
+    for number in [validity, grant.fence, millis(waited)] {
         encode::integer(&mut reply, number);
     }
     reply.freeze()
 }
 
 fn info_reply(holding: &Holding, protocol: Protocol) -> Bytes {
-    let (fence, owner) = match Token::from_value(&holding.holder) {
-        Some((token, owner)) => (token.fence(), owner),
-        None => (0, &b"(foreign)"[..]),
+    let (fence, hold) = (holding.fence(), holding.hold.as_ref());
+    let owner = hold.map_or(&b"(foreign)"[..], Hold::owner);
+    let kind = match hold.map(|hold| hold.token.kind()).unwrap_or_default() {
+        HoldKind::Exclusive => "exclusive",
+        HoldKind::Shared => "shared",
+        HoldKind::Permit => "permits",
     };
     let ttl = holding.ttl.map_or(-1, |ttl| millis(ttl).cast_signed());
     let numbers = [
@@ -50,13 +58,17 @@ fn info_reply(holding: &Holding, protocol: Protocol) -> Bytes {
         ("waiters", holding.waiters.cast_signed()),
     ];
     let mut reply = BytesMut::new();
-    encode::map_header(&mut reply, 1 + numbers.len(), protocol);
+    encode::map_header(&mut reply, 3 + numbers.len(), protocol);
     encode::bulk(&mut reply, b"owner");
     encode::bulk(&mut reply, owner);
     for (field, number) in numbers {
         encode::bulk(&mut reply, field.as_bytes());
         encode::bulk_number(&mut reply, number);
     }
+    for text in ["kind", kind, "holds"] {
+        encode::bulk(&mut reply, text.as_bytes());
+    }
+    encode::bulk_number(&mut reply, holding.holds);
     reply.freeze()
 }
 

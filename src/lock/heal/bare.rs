@@ -4,7 +4,6 @@
 //! such a lock could not be extended after the next restart.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use futures::{StreamExt, stream};
 
@@ -12,7 +11,7 @@ use super::heal;
 use crate::lock::group::Group;
 use crate::lock::quorum::tally::{self, Extend};
 use crate::lock::simulation::{Branch, Rule};
-use crate::lock::wire::{Extension, Key, Operation, Token};
+use crate::lock::wire::{Key, Token};
 
 const AT_ONCE: usize = 32;
 
@@ -30,15 +29,16 @@ pub async fn heal_bare_grants(group: Rc<Group>) {
 }
 
 async fn heal_if_held(group: &Rc<Group>, key: Key, token: Token) {
-    let (context, rules) = (&group.context, group.context.rules.get());
+    let context = &group.context;
     let now = context.host.now();
-    if !context.leases.is_live(&key, token.fence(), now) {
+    if !context.leases.is_live(&key, token, now) {
         return;
     }
     Branch::BareGrantChecked.reach();
-    // An extension by nothing shows who lacks the hold.
-    let (nothing, deadline) = (Extension::By(Duration::ZERO), now + rules.timeout);
-    let call = group.ask(Operation::extend(&key, token, nothing, rules.max_ttl));
+    let (call, deadline) = (
+        group.ask_who_has(&key, token),
+        now + context.rules.get().timeout,
+    );
     if let Extend::Won(_) = group.verdict(&call, deadline, tally::extend).await {
         heal(Rc::clone(group), key, token, call, deadline).await;
     }

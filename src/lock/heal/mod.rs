@@ -14,7 +14,9 @@ use crate::lock::names::OpenName;
 use crate::lock::quorum::tally::{self, Extend, complete};
 use crate::lock::quorum::{MasterId, by_master};
 use crate::lock::simulation::{Branch, Rule};
-use crate::lock::wire::{Answer, Key, Operation, Place, Purpose, Revision, Token, quick_hash};
+use crate::lock::wire::{
+    Answer, Key, NewHold, Operation, Place, Purpose, Revision, Token, quick_hash,
+};
 
 pub use bare::heal_bare_grants;
 
@@ -42,7 +44,7 @@ pub async fn heal(
         };
         tended.push(master);
         // Under load it is left to a later extension.
-        let Some(_permit) = group.throttle.try_permit() else {
+        let Some(_slot) = group.throttle.try_slot() else {
             return;
         };
         let name = group.names.open(&key);
@@ -58,15 +60,35 @@ pub async fn heal(
 async fn heal_one(group: &Group, name: &OpenName, token: Token, master: MasterId) {
     let (context, key) = (&group.context, &name.key);
     let revision = Revision::new(context.host.random_bytes());
-    if !reserve(group, name, token, revision, master).await {
+    // A reservation needs the hold's terms, which only the masters have.
+    let known = match token.terms_length() {
+        0 => Some(Rc::default()),
+        _ => vouch(group, key, token).await.map(|(body, _)| body),
+    };
+    let Some(known) = known else { return };
+    if !reserve(
+        group,
+        name,
+        NewHold::with_body(token, &known),
+        revision,
+        master,
+    )
+    .await
+    {
         return;
     }
-    let Some((owner, ttl)) = vouch(group, key, token).await else {
+    let Some((body, ttl)) = vouch(group, key, token).await else {
         Branch::HealWithdrawn.reach();
-        group.ask_one(master, Operation::withdraw(key, revision));
+        group.ask_one(master, Operation::withdraw(key, token, revision));
         return;
     };
-    let confirm = Operation::confirm(key, token, &owner, ttl, revision, Purpose::Heal);
+    let confirm = Operation::confirm(
+        key,
+        NewHold::with_body(token, &body),
+        ttl,
+        revision,
+        Purpose::Heal,
+    );
     if group.answer_of_one(master, confirm).await == Answer::Done {
         Branch::Healed.reach();
         context.metrics.locks.heals.increment();
@@ -76,37 +98,38 @@ async fn heal_one(group: &Group, name: &OpenName, token: Token, master: MasterId
 async fn reserve(
     group: &Group,
     name: &OpenName,
-    token: Token,
+    hold: NewHold<'_>,
     revision: Revision,
     master: MasterId,
 ) -> bool {
     let (context, rules) = (&group.context, group.context.rules.get());
     let life = rules.reservation_life(rules.timeout);
-    let mut turn = None;
+    let (token, mut turn) = (hold.token, None);
     for _ in 0..TRIES {
-        let reserve = Operation::reserve(&name.key, token, revision, life, Place::Any);
+        let reserve = Operation::reserve(&name.key, hold, revision, life, Place::Any);
         match group.answer_of_one(master, reserve).await {
             Answer::Reserved { .. } => return true,
             Answer::Held { holder, .. } if holder != quick_hash(&token.value_head()[..]) => {}
+            Answer::SeatTaken(_) => {}
             answer if answer.is_unknown() => {
-                group.ask_one(master, Operation::withdraw(&name.key, revision));
+                group.ask_one(master, Operation::withdraw(&name.key, token, revision));
                 return false;
             }
             _ => return false,
         }
         Branch::HealBlocked.reach();
         // This worker's own rivals can wait for a moment.
-        if turn.is_none() && name.waiters.get() == 0 {
+        if turn.is_none() && name.waiters.count() == 0 {
             turn = context.host.within(rules.timeout, name.turn.lock()).await;
         }
     }
     false
 }
 
-/// The hold's owner and the time that it has left, if a quorum still has it.
+/// The hold's body and the time that it has left, if a quorum still has it.
 async fn vouch(group: &Group, key: &Key, token: Token) -> Option<(Rc<[u8]>, Duration)> {
     let (host, rules) = (&group.context.host, group.context.rules.get());
-    if !Rule::CheckBeforeConfirm.applies() {
+    if !Rule::CheckBeforeConfirm.applies() && token.terms_length() == 0 {
         return Some((Rc::default(), rules.timeout));
     }
     let (asked, call) = (host.now(), group.ask(Operation::vouch(key, token)));
@@ -117,8 +140,11 @@ async fn vouch(group: &Group, key: &Key, token: Token) -> Option<(Rc<[u8]>, Dura
         return None;
     };
     let left = ttl.min(rules.max_ttl).checked_sub(host.now() - asked)?;
-    call.answers().iter().find_map(|answer| match answer {
-        Answer::Vouched { owner, .. } if left.as_millis() > 0 => Some((Rc::clone(owner), left)),
+    // Only a tenure that a quorum of masters do not exceed is true everywhere.
+    let body = |answer: &Answer| match answer {
+        Answer::Vouched { body, .. } if left.as_millis() > 0 => Some(Rc::clone(body)),
         _ => None,
-    })
+    };
+    let body = call.answers().iter().filter_map(body).max()?;
+    Some((body, left))
 }

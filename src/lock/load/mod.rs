@@ -23,7 +23,7 @@ pub struct Throttle(RefCell<State>);
 struct State {
     window: Window,
     in_use: usize,
-    queue: FairQueue<oneshot::Sender<Result<Permit, NoQuorum>>>,
+    queue: FairQueue<oneshot::Sender<Result<Slot, NoQuorum>>>,
 }
 
 impl State {
@@ -37,16 +37,16 @@ impl State {
 }
 
 /// The right to have one operation with the masters. Dropping it passes it on.
-pub struct Permit(Rc<Throttle>);
+pub struct Slot(Rc<Throttle>);
 
-pub type Queued = oneshot::Receiver<Result<Permit, NoQuorum>>;
+pub type Queued = oneshot::Receiver<Result<Slot, NoQuorum>>;
 
 impl Throttle {
-    pub fn try_permit(self: &Rc<Self>) -> Option<Permit> {
+    pub fn try_slot(self: &Rc<Self>) -> Option<Slot> {
         let state = &mut *self.0.borrow_mut();
         (state.has_room() && state.queue.is_empty()).then(|| {
             state.in_use += 1;
-            Permit(Rc::clone(self))
+            Slot(Rc::clone(self))
         })
     }
 
@@ -86,7 +86,7 @@ impl Throttle {
     }
 }
 
-impl Drop for Permit {
+impl Drop for Slot {
     fn drop(&mut self) {
         let state = &mut *self.0.0.borrow_mut();
         state.in_use -= 1;

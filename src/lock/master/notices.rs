@@ -1,4 +1,5 @@
-//! Listens on a master for "your waiter is next". A lost notice only delays a waiter.
+//! Listens on a master for "your waiter is next", or "a watched lock has changed". A lost notice
+//! only causes a delay.
 
 use std::convert::Infallible;
 use std::time::Duration;
@@ -14,12 +15,13 @@ const CHANNEL_PREFIX: &str = "redlock-proxy:v1:wake:";
 const QUIET_LIMIT: Duration = Duration::from_secs(5);
 
 pub enum Notice {
-    Next(Key),
-    /// Any release may have gone unannounced until now.
+    About(Key),
+    /// Any change may have gone unannounced until now.
     Subscribed,
 }
 
-pub async fn listen(master: &Master, deliver: impl Fn(Notice)) {
+/// `audience` is a worker's id, or `watchers`.
+pub async fn listen(master: &Master, audience: &str, deliver: impl Fn(Notice)) {
     let (host, mut backoff) = (&master.context.host, Backoff::default());
     loop {
         let backend = master.backend();
@@ -27,7 +29,7 @@ pub async fn listen(master: &Master, deliver: impl Fn(Notice)) {
         let error = tokio::select! {
             biased;
             error = moved => error,
-            Err(error) = relay(master, &deliver, &mut backoff) => error,
+            Err(error) = relay(master, audience, &deliver, &mut backoff) => error,
         };
         if let Error::Refused { command, .. } = &error
             && command == "SUBSCRIBE"
@@ -43,11 +45,12 @@ pub async fn listen(master: &Master, deliver: impl Fn(Notice)) {
 
 async fn relay(
     master: &Master,
+    audience: &str,
     deliver: &impl Fn(Notice),
     backoff: &mut Backoff,
 ) -> Result<Infallible, Error> {
     let (context, host, backend) = (&master.context, &master.context.host, master.backend());
-    let channel = format!("{CHANNEL_PREFIX}{}", context.worker_id);
+    let channel = format!("{CHANNEL_PREFIX}{audience}");
     let subscribe = encode::command(&["SUBSCRIBE", &channel]);
     let connected = host.within(QUIET_LIMIT, host.connect(master.backend(), context.dialect));
     let mut link = connected.await.ok_or(Error::TimedOut)??;
@@ -65,7 +68,7 @@ async fn relay(
                     return Err(Error::Refused { command, reply });
                 }
                 Value::Array(parts) if let [_, _, Value::BulkString(key)] = &parts[..] => {
-                    deliver(Notice::Next(Key::new(b"", key)));
+                    deliver(Notice::About(Key::new(b"", key)));
                 }
                 _ if !std::mem::replace(&mut is_subscribed, true) => {
                     backend.metrics.refuses_notices.set(false);

@@ -1,50 +1,27 @@
-//! What a master that lost its data must be given for one lock, going by what the others have.
+//! What a master that lost its data must be given of one hold, going by what the others have.
 
 use std::time::Duration;
 
 use crate::lock::quorum::Quorum;
-use crate::lock::simulation::{Branch, Rule};
-use crate::lock::wire::{Hold, Token};
+use crate::lock::simulation::Rule;
+use crate::lock::wire::Hold;
 
 /// A hold, and the time that it has left.
 pub type Timed = (Hold, Duration);
 
-/// Takes what each source has. A master has room for one hold on a name, so where it may have lost
-/// any of several, it gets one copy that stands for them all, with the token `for_several`.
-pub fn copy_for(sources: &[Option<Timed>], quorum: Quorum, for_several: Token) -> Option<Timed> {
+/// Takes what each source has of one token. Rivals may each get a copy, since either may be valid.
+pub fn copy_for(sources: &[Option<Timed>], quorum: Quorum) -> Option<Timed> {
     let seen = || sources.iter().flatten();
-    let covers = |hold: &Hold, token| hold.token == token || hold.token.stands_for_several();
-    let longest = |token| {
-        let covering = seen().filter(|(hold, _)| covers(hold, token));
-        covering.map(|(_, left)| *left).max().unwrap_or_default()
-    };
     // No quorum of voters lacks a valid lease.
-    let may_be_valid = |token| {
-        let covering = seen().filter(|(hold, _)| covers(hold, token)).count();
-        sources.len() - covering < quorum.needed()
-    };
-    let is_confirmed = |hold: &Hold| {
-        let same = seen().filter(|(other, _)| other.is_confirmed && other.token == hold.token);
-        same.count() >= quorum.needed()
-    };
-    let holds = || seen().map(|(hold, _)| hold);
-    if let Some(hold) = holds().find(|hold| hold.is_confirmed && is_confirmed(hold)) {
-        return Some((hold.clone(), longest(hold.token)));
+    if sources.len() - seen().count() >= quorum.needed() {
+        return None;
     }
-    let first = holds().find(|hold| may_be_valid(hold.token))?;
-    let is_rival = |hold: &Hold| hold.token != first.token && may_be_valid(hold.token);
-    if !holds().any(is_rival) {
-        let copy = match Rule::UnconfirmedCopies.applies() {
-            true => first.unconfirmed(),
-            false => first.clone(),
-        };
-        return Some((copy, longest(first.token)));
-    }
-    Branch::CopyForSeveral.reach();
+    let confirmations = seen().filter(|(hold, _)| hold.is_confirmed).count();
+    // Only a tenure that a quorum of masters do not exceed is true everywhere.
+    let (hold, _) = seen().max_by_key(|(hold, _)| &hold.body)?;
     let copy = Hold {
-        token: for_several,
-        owner: Vec::new(),
-        is_confirmed: false,
+        is_confirmed: confirmations >= quorum.needed() || !Rule::UnconfirmedCopies.applies(),
+        ..hold.clone()
     };
     Some((copy, seen().map(|(_, left)| *left).max()?))
 }
@@ -52,29 +29,23 @@ pub fn copy_for(sources: &[Option<Timed>], quorum: Quorum, for_several: Token) -
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::lock::wire::Token;
 
-    /// A source is `-`, or a letter and the seconds left. Capitals are confirmed, and `*` stands for
-    /// several.
+    /// A source is `-`, or a letter for the body and the seconds left. Capitals are confirmed.
     fn copy(masters: usize, sources: &str) -> String {
-        let for_several = Token::for_several([b'*'; 12]);
         let source = |text: &str| {
-            let letter = text.as_bytes()[0];
-            let token = match letter {
-                b'-' => return None,
-                b'*' => for_several,
-                _ => Token::new(letter.to_ascii_lowercase().into(), false, [0; 12]),
-            };
+            let letter = Some(text.as_bytes()[0]).filter(|it| *it != b'-')?;
             let hold = Hold {
-                token,
-                owner: vec![letter.to_ascii_lowercase()],
+                token: Token::new(7, false, [0; 12]),
+                body: vec![letter.to_ascii_lowercase()],
                 is_confirmed: letter.is_ascii_uppercase(),
             };
             Some((hold, Duration::from_secs(text[1..].parse().unwrap())))
         };
         let sources: Vec<_> = sources.split(' ').map(source).collect();
-        let copy = copy_for(&sources, Quorum::of(&vec![(); masters]), for_several);
+        let copy = copy_for(&sources, Quorum::of(&vec![(); masters]));
         copy.map_or("-".to_owned(), |(hold, left)| {
-            let mut letter = char::from(*hold.owner.first().unwrap_or(&b'*'));
+            let mut letter = char::from(hold.body[0]);
             if hold.is_confirmed {
                 letter.make_ascii_uppercase();
             }
@@ -89,15 +60,11 @@ mod tests {
             (3, "X5 X7", "X7"),
             (3, "X5 -", "x5"),
             (3, "x9 X5", "x9"),
-            (3, "X5 Y7", "*7"),
-            (3, "X5 *3", "*5"),
-            (3, "- *3", "*3"),
+            (3, "Y5 X7", "Y7"),
             (5, "X5 - - -", "-"),
             (5, "X5 - -", "x5"),
-            (5, "X5 X5 Y9 -", "x5"),
-            (5, "X5 X5 Y9 Y9", "*9"),
-            (5, "X5 *8 - -", "x8"),
-            (5, "Y9 X5 X6 X5", "X6"),
+            (5, "X5 X5 - -", "x5"),
+            (5, "- X5 X6 X5", "X6"),
         ] {
             assert_eq!(copy(masters, sources), expected, "{sources}");
         }

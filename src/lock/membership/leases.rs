@@ -8,7 +8,7 @@ use std::collections::hash_map::Entry::Occupied;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
-use crate::lock::wire::{Key, quick_hash};
+use crate::lock::wire::{Key, Token, quick_hash};
 
 /// Leases beyond these are not followed one by one, and count until their expiry.
 const MAX_ENTRIES: usize = 256 * 1024;
@@ -25,7 +25,7 @@ struct Book {
 
 #[derive(Default)]
 struct Entries {
-    /// By a hash of the key.
+    /// By [`slot`].
     by_key: HashMap<u64, Entry>,
     /// How many more may be recorded before those that ran out are dropped.
     until_sweep: usize,
@@ -88,8 +88,9 @@ impl Leases {
         placement.clone_into(&mut locked(&self.book.placement));
     }
 
-    pub fn record(&self, key: &Key, fence: u64, end: Instant, now: Instant) {
-        let (key, entries) = (quick_hash(key), &mut *locked(&self.book.entries));
+    pub fn record(&self, key: &Key, token: Token, end: Instant, now: Instant) {
+        let (key, fence) = (slot(key, token), token.fence());
+        let entries = &mut *locked(&self.book.entries);
         if entries.until_sweep == 0 {
             entries.by_key.retain(|_, entry| entry.end > now);
             entries.until_sweep = entries.by_key.capacity().max(1024);
@@ -105,19 +106,19 @@ impl Leases {
         }
     }
 
-    pub fn record_release(&self, key: &Key, fence: u64) {
+    pub fn record_release(&self, key: &Key, token: Token) {
         let mut entries = locked(&self.book.entries);
-        if let Occupied(entry) = entries.by_key.entry(quick_hash(key))
-            && entry.get().fence == fence
+        if let Occupied(entry) = entries.by_key.entry(slot(key, token))
+            && entry.get().fence == token.fence()
         {
             entry.remove();
         }
     }
 
-    pub fn is_live(&self, key: &Key, fence: u64, now: Instant) -> bool {
+    pub fn is_live(&self, key: &Key, token: Token, now: Instant) -> bool {
         let entries = locked(&self.book.entries);
-        let entry = entries.by_key.get(&quick_hash(key));
-        entry.is_some_and(|entry| entry.fence == fence && entry.end > now)
+        let entry = entries.by_key.get(&slot(key, token));
+        entry.is_some_and(|entry| entry.fence == token.fence() && entry.end > now)
     }
 
     pub fn any_live(&self, now: Instant) -> bool {
@@ -158,6 +159,11 @@ impl Drop for Leases {
     }
 }
 
+/// A lock has one plain lease at a time, but may have many others.
+fn slot(key: &Key, token: Token) -> u64 {
+    quick_hash((key, (!token.is_plain()).then_some(token)))
+}
+
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -173,17 +179,18 @@ mod tests {
         let now = Instant::now();
         let after = |seconds| now + Duration::from_secs(seconds);
         let key = |name: u32| Key::new(b"", &name.to_be_bytes());
+        let token = |fence| Token::new(fence, false, [0; 12]);
         let books = LeaseBooks::default();
         let (old, new) = (Leases::open(&books, "old"), Leases::open(&books, "new"));
         assert_eq!(new.hindrance(now), Some(Hindrance::OtherWorkers));
 
-        old.record(&key(0), 1, after(100), now);
-        old.record_release(&key(0), 2);
+        old.record(&key(0), token(1), after(100), now);
+        old.record_release(&key(0), token(2));
         assert_eq!(new.hindrance(now), Some(Hindrance::LeasesUntil(after(100))));
-        old.record_release(&key(0), 1);
+        old.record_release(&key(0), token(1));
 
-        old.record(&key(1), 3, after(50), now);
-        (2..300_000).for_each(|name| old.record(&key(name), 4, after(10), now));
+        old.record(&key(1), token(3), after(50), now);
+        (2..300_000).for_each(|name| old.record(&key(name), token(4), after(10), now));
         old.close();
         assert_eq!(new.hindrance(now), Some(Hindrance::LeasesUntil(after(50))));
         assert_eq!(new.hindrance(after(50)), None);

@@ -1,120 +1,107 @@
-//! Takes a lock: the retries that a client does not see.
+//! LOCK without WAIT: its turn among this worker's other LOCKs, and the retries after a split vote.
 
 use std::time::Duration;
 
-use super::attempt::{Attempt, Grant, Refusal};
+use super::attempt::Target;
+use super::contend::{Acquired, Refusal, contend};
 use super::request::LockRequest;
-use crate::lock::group::Group;
 use crate::lock::load::Claim;
 use crate::lock::names::{Decision, NoQuorum, OpenName, Turn};
-use crate::lock::quorum::tally::Acquire;
-use crate::lock::simulation::{Branch, Rule};
-use crate::lock::wire::{Key, Ticket};
+use crate::lock::simulation::Branch;
+use crate::lock::wire::{HoldKind, Place};
 
-#[derive(Debug, Clone, Copy)]
-pub enum Acquired {
-    Granted(Grant),
-    Refused(Refusal),
-}
-
-impl Acquired {
-    pub fn is_granted(&self) -> bool {
-        matches!(self, Self::Granted(_))
-    }
-}
-
-/// LOCK without WAIT.
 pub async fn acquire(
-    group: &Group,
-    key: &Key,
+    targets: &[Target<'_>],
     request: &LockRequest,
     claim: Claim,
 ) -> Result<Acquired, NoQuorum> {
-    let (host, rules) = (&group.context.host, group.context.rules.get());
-    let (name, timeout) = (group.names.open(key), rules.timeout_for(request.ttl));
+    let (terms, [target]) = (&request.terms, targets) else {
+        // It could wait for ever for its turn on all of them at once.
+        return Box::pin(try_some_times(targets, request, claim)).await;
+    };
+    if terms.kind == HoldKind::Shared {
+        // Readers are not each other's rivals.
+        return Box::pin(try_some_times(targets, request, claim)).await;
+    }
+    let timeout = target.group.context.rules.get().timeout_for(request.ttl);
+    let name = target.group.names.open(target.key);
     let turn = match name.turn.try_lock() {
         Ok(turn) => Turn::Taken(turn),
-        Err(_) => Box::pin(name.turn_or_answer(timeout)).await,
+        Err(_) => Box::pin(name.turn_or_answer(timeout, terms.permits)).await,
     };
-    let _turn = match turn {
-        Turn::Taken(turn) => turn,
+    match turn {
+        Turn::Taken(_turn) => {
+            let attempts = try_some_times(targets, request, claim);
+            as_head(std::slice::from_ref(&name), request, timeout, attempts).await
+        }
+        // The lock is busy, but perhaps with this very party.
+        Turn::Answered(Ok(())) if terms.party().is_some() => {
+            let place = Place::Last;
+            let targets = [Target { place, ..*target }];
+            Box::pin(try_once(&targets, request, claim)).await
+        }
         Turn::Answered(answer) => {
             Branch::AnsweredByHead.reach();
-            return answer.map(|()| Acquired::Refused(Refusal::default()));
+            answer.map(|()| Acquired::Refused(Refusal::default()))
         }
-    };
-    let attempts = async {
-        let (mut give_up, mut retries) = (None, rules.retry_count);
-        loop {
-            let acquired = group
-                .in_turn(claim, async || contend(group, key, request, None).await)
-                .await?;
-            if !matches!(acquired, Acquired::Refused(refusal) if refusal.was_split) || retries == 0
-            {
-                return Ok(acquired);
-            }
-            let now = host.now();
-            if now >= *give_up.get_or_insert(now + timeout) {
-                return Ok(acquired);
-            }
-            Branch::SplitVote.reach();
-            retries -= 1;
-            host.sleep(host.random_part(rules.retry_delay)).await;
-        }
-    };
-    as_head(&name, request, timeout, attempts).await
+    }
 }
 
-/// Runs the attempts of the head of a name's queue, and tells those behind it how they ended.
+/// Several locks count as one towards the masters, in the first one's group.
+pub fn try_once(
+    targets: &[Target<'_>],
+    request: &LockRequest,
+    claim: Claim,
+) -> impl Future<Output = Result<Acquired, NoQuorum>> {
+    (targets[0].group).in_turn(claim, async move || contend(targets, request).await)
+}
+
+async fn try_some_times(
+    targets: &[Target<'_>],
+    request: &LockRequest,
+    claim: Claim,
+) -> Result<Acquired, NoQuorum> {
+    let context = &targets[0].group.context;
+    let (host, rules) = (&context.host, context.rules.get());
+    let (mut give_up, mut retries) = (None, rules.retry_count);
+    loop {
+        let acquired = try_once(targets, request, claim).await?;
+        if !matches!(acquired, Acquired::Refused(refusal) if refusal.was_split) || retries == 0 {
+            return Ok(acquired);
+        }
+        let now = host.now();
+        if now >= *give_up.get_or_insert(now + rules.timeout_for(request.ttl)) {
+            return Ok(acquired);
+        }
+        Branch::SplitVote.reach();
+        retries -= 1;
+        host.sleep(host.random_part(rules.retry_delay)).await;
+    }
+}
+
+/// Runs the attempts of the head of the names' queues, and tells those behind it how they ended.
 pub async fn as_head(
-    name: &OpenName,
+    names: &[OpenName],
     request: &LockRequest,
     timeout: Duration,
     attempts: impl Future<Output = Result<Acquired, NoQuorum>>,
 ) -> Result<Acquired, NoQuorum> {
-    let attempt = name.begin_attempt();
+    names.iter().for_each(|name| name.begin_attempt());
     let acquired = attempts.await;
-    name.decide(Decision {
-        attempt,
-        is_granted: acquired.clone().map(|acquired| acquired.is_granted()),
-        is_by_waiter: !request.wait.is_zero(),
-        timeout,
-    });
-    acquired
-}
-
-/// Makes attempts until one is decided by something other than its fence, or a broken connection.
-pub async fn contend(
-    group: &Group,
-    key: &Key,
-    request: &LockRequest,
-    ticket: Option<Ticket>,
-) -> Result<Acquired, NoQuorum> {
-    let timeout = group.context.rules.get().timeout_for(request.ttl);
-    let (mut give_up, mut must_reserve, mut may_reconnect) = (None, false, true);
-    loop {
-        let asked = group.await_quorum(timeout).await?;
-        let is_behind = group.context.renewals_behind_until.get() > Some(asked);
-        if is_behind && request.keepalive.is_some() {
-            return Err(group.overloaded(
-                "it has all the KEEPALIVE locks that it can renew in time; use longer ttls, or add masters",
-            ));
-        }
-        let give_up = *give_up.get_or_insert(asked + timeout);
-        let mut attempt = Attempt::new(group, key, request, asked);
-        let verdict = match must_reserve && Rule::ReserveAfterLowFence.applies() {
-            false => attempt.acquire(ticket).await?,
-            true => Box::pin(attempt.reserve_and_confirm(ticket)).await?,
-        };
-        let has_time = || group.context.host.now() < give_up;
-        match verdict {
-            Acquire::Won => return attempt.keep().map(Acquired::Granted),
-            Acquire::Busy | Acquire::Split => {
-                return Ok(Acquired::Refused(attempt.refusal(verdict)));
-            }
-            Acquire::LowFence if !must_reserve || has_time() => must_reserve = true,
-            Acquire::NoQuorum if has_time() && std::mem::take(&mut may_reconnect) => {}
-            Acquire::LowFence | Acquire::NoQuorum => return Err(attempt.no_quorum()),
-        }
+    let is_granted = match &acquired {
+        // That says nothing about others.
+        Ok(Acquired::Barred(_)) => return acquired,
+        // The trouble may be with another name's masters.
+        Err(_) if names.len() > 1 => Ok(false),
+        other => other.clone().map(|acquired| acquired.is_granted()),
+    };
+    for name in names {
+        name.decide(Decision {
+            is_granted: is_granted.clone(),
+            is_by_waiter: !request.wait.is_zero(),
+            permits: request.terms.permits,
+            timeout,
+        });
     }
+    acquired
 }

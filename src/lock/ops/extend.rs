@@ -42,7 +42,7 @@ pub async fn extend(group: &Rc<Group>, key: &Key, token: Token, extension: Exten
                     // The keys were lengthened, so 0 would not be true.
                     return Err(too_slow(now - asked));
                 } else if lease.is_some() {
-                    context.leases.record(&key, token.fence(), asked + ttl, now);
+                    context.leases.record(&key, token, asked + ttl, now);
                     let may_lack =
                         |answer: &Answer| matches!(answer, Answer::Lacks | Answer::Pending);
                     if call.answers().iter().any(may_lack) {

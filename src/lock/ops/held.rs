@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use rustc_hash::FxHashSet;
 
-use super::inspect::inspect;
 use crate::lock::group::Group;
 use crate::lock::load::Claim;
+use crate::lock::quorum::tally::{self, Extend};
 use crate::lock::wire::{Key, Token};
 
 const LEAST_BETWEEN_SWEEPS: usize = 8;
@@ -35,7 +35,7 @@ struct HeldLock {
 impl HeldLock {
     fn is_live(&self) -> bool {
         let context = &self.group.context;
-        (context.leases).is_live(&self.key, self.token.fence(), context.host.now())
+        (context.leases).is_live(&self.key, self.token, context.host.now())
     }
 }
 
@@ -68,12 +68,16 @@ impl HeldLocks {
     pub async fn all_ended(&self, claim: impl Fn(&Key) -> Claim) {
         let mut pause = FIRST_PAUSE;
         while let Some(HeldLock { group, key, token }) = self.latest_live() {
-            let holder = inspect(group.latest(), &key, claim(&key)).await;
-            let holder = holder.map(|holding| Some(Token::from_value(&holding?.holder)?.0));
-            if holder.is_ok_and(|holder| holder != Some(token)) {
+            let (group, context) = (group.latest(), &group.context);
+            let ask = async || {
+                let deadline = context.host.now() + context.rules.get().timeout;
+                let call = group.ask_who_has(&key, token);
+                Ok(group.verdict(&call, deadline, tally::extend).await)
+            };
+            if group.in_turn(claim(&key), ask).await == Ok(Extend::NotHeld) {
                 self.remove(&key, token);
             } else {
-                group.context.host.sleep(pause).await;
+                context.host.sleep(pause).await;
                 pause = LONGEST_PAUSE.min(pause * 2);
             }
         }

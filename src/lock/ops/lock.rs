@@ -1,11 +1,14 @@
-//! LOCK as a whole: its limits, the choice of waiting or not, and what follows a grant.
+//! LOCK and LOCKALL as a whole: their limits, the choice of waiting or not, and what follows a grant.
 
 use std::rc::Rc;
 use std::time::Duration;
 
-use super::acquire::{Acquired, acquire};
-use super::attempt::Grant;
+use smallvec::SmallVec;
+
+use super::acquire::acquire;
+use super::attempt::{Grant, Lock, targets_of};
 use super::caller::CallerState;
+use super::contend::{Acquired, Bar};
 use super::release::send_release;
 use super::renew::keep_alive;
 use super::request::LockRequest;
@@ -13,56 +16,65 @@ use super::wait::wait;
 use super::{Failure, Outcome, counted};
 use crate::lock::context::Context;
 use crate::lock::group::{Group, locks_moved};
-use crate::lock::load::{Claim, Class};
+use crate::lock::load::Class;
 use crate::lock::names::NoQuorum;
-use crate::lock::wire::{Ending, Key, millis};
+use crate::lock::wire::{Ending, HoldKind, Id, Key, millis};
+use crate::metrics::{Gauge, LockMetrics};
 
 /// For each pool. Each costs a task and about a kilobyte.
 const MAX_KEEPALIVES: i64 = 1_000_000;
 
-/// A grant whose token the client cannot know yet. Dropping this releases the lock.
+/// A grant whose token the client cannot know yet. Dropping this releases the locks.
 pub struct UndeliveredGrant {
     pub(in crate::lock) grant: Grant,
-    lock: Option<(Rc<Group>, Key)>,
+    locks: SmallVec<[(Rc<Group>, Key); 1]>,
 }
 
 impl UndeliveredGrant {
     pub fn delivered(mut self) {
-        self.lock = None;
+        self.locks.clear();
+    }
+
+    pub fn lock_count(&self) -> usize {
+        self.locks.len()
     }
 }
 
 impl Drop for UndeliveredGrant {
     fn drop(&mut self) {
-        if let Some((group, key)) = &self.lock {
+        for (group, key) in &self.locks {
+            // Not by its id: a repeat may have been granted to the same client.
             let token = self.grant.token;
-            group.context.leases.record_release(key, token.fence());
-            send_release(group.latest(), key, token, Ending::Released, true);
+            group.context.leases.record_release(key, token);
+            send_release(group.latest(), key, token, None, Ending::Released, true);
         }
     }
 }
 
+/// Takes at least one lock.
 pub async fn lock(
-    group: &Rc<Group>,
-    key: Key,
+    locks: &[Lock<'_>],
     request: &LockRequest,
     caller: Rc<CallerState>,
 ) -> Result<Outcome, Failure> {
-    let (context, metrics) = (&group.context, &group.context.metrics.locks);
+    let context = &locks[0].group.context;
+    let metrics = &context.metrics.locks;
     if context.draining.is_raised() {
         return Err(shutting_down());
     }
     check_lease(request.ttl, request.keepalive.is_some(), context).map_err(Failure::Refused)?;
-    let claim = caller.claim(Class::Acquire, &key);
+    let claim = caller.claim(Class::Acquire, &locks[0].key);
     let (acquired, latency) = match request.wait.is_zero() {
         true => (
-            acquire(group, &key, request, claim).await,
+            acquire(&targets_of(locks), request, claim).await,
             &metrics.acquire_latency,
         ),
-        false => (
-            Box::pin(wait_unless_dismissed(group, &key, request, claim)).await?,
-            &metrics.wait_latency,
-        ),
+        false => {
+            let waiting = unless_dismissed(context, &metrics.waiters, async || {
+                wait(locks, request, claim).await
+            });
+            (Box::pin(waiting).await?, &metrics.wait_latency)
+        }
     };
     let decided = match &acquired {
         Ok(Acquired::Granted(grant)) => grant.lease.from,
@@ -70,16 +82,25 @@ pub async fn lock(
     };
     let waited = decided - request.received;
     latency.observe(waited);
-    let Acquired::Granted(grant) = counted(&metrics.lock, acquired, Acquired::is_granted)? else {
-        return Ok(Outcome::Busy);
+    let grant = match counted(&metrics.lock, acquired, Acquired::is_granted)? {
+        Acquired::Granted(grant) => grant,
+        Acquired::Refused(_) => return Ok(Outcome::Busy),
+        Acquired::Barred(bar) => return Err(barred(bar)),
     };
-    caller.held.add(group, &key, grant.token);
-    if let Some(limit) = request.keepalive {
-        keep_alive(group, &key, grant, request.ttl, limit, caller);
-    }
-    let lock = Some((Rc::clone(group), key));
-    let held = UndeliveredGrant { grant, lock };
-    Ok(Outcome::Granted { held, waited })
+    count_options(metrics, request, locks.len());
+    let keep = |Lock { group, key }: &Lock<'_>| {
+        caller.held.add(group, key, grant.token);
+        if let Some(limit) = request.keepalive {
+            keep_alive(group, key, grant, request.ttl, limit, Rc::clone(&caller));
+        }
+        (Rc::clone(group), key.clone())
+    };
+    let locks = locks.iter().map(keep).collect();
+    Ok(Outcome::Granted {
+        held: UndeliveredGrant { grant, locks },
+        id: request.terms.id.as_ref().map(Id::text),
+        waited,
+    })
 }
 
 pub fn check_lease(length: Duration, is_renewed: bool, context: &Context) -> Result<(), String> {
@@ -103,17 +124,15 @@ pub fn check_lease(length: Duration, is_renewed: bool, context: &Context) -> Res
     }
 }
 
-async fn wait_unless_dismissed(
-    group: &Rc<Group>,
-    key: &Key,
-    request: &LockRequest,
-    claim: Claim,
-) -> Result<Result<Acquired, NoQuorum>, Failure> {
-    let context = &group.context;
-    let waiters = &context.metrics.locks.waiters;
-    let limit = context.rules.get().max_waiters;
-    let _counted = waiters.hold();
-    if waiters.get().unsigned_abs() > limit as u64 {
+/// Runs a wait, which counts in `gauge`, until a drain or a reload ends it.
+pub async fn unless_dismissed<T>(
+    context: &Context,
+    gauge: &Gauge,
+    waiting: impl AsyncFnOnce() -> Result<T, NoQuorum>,
+) -> Result<Result<T, NoQuorum>, Failure> {
+    let (metrics, limit) = (&context.metrics.locks, context.rules.get().max_waiters);
+    let _counted = gauge.hold();
+    if (metrics.waiters.get() + metrics.watchers.get()).unsigned_abs() > limit as u64 {
         return Err(Failure::Refused(format!(
             "too many waiters: locks.max_waiters is {limit}; try again later, or raise it"
         )));
@@ -122,8 +141,29 @@ async fn wait_unless_dismissed(
         biased;
         () = context.draining.raised() => Err(shutting_down()),
         () = context.retired.raised() => Ok(Err(locks_moved())),
-        acquired = wait(group, key, request, claim) => Ok(acquired),
+        outcome = waiting() => Ok(outcome),
     }
+}
+
+fn count_options(metrics: &LockMetrics, request: &LockRequest, names: usize) {
+    let terms = &request.terms;
+    let options = [
+        (&metrics.with_id, terms.id.is_some()),
+        (&metrics.with_holder, terms.holder.is_some()),
+        (&metrics.shared, terms.kind == HoldKind::Shared),
+        (&metrics.permits, terms.kind == HoldKind::Permit),
+        (&metrics.over_several_names, names > 1),
+    ];
+    let used = options.into_iter().filter(|(_, is_used)| *is_used);
+    used.for_each(|(counter, _)| counter.increment());
+}
+
+fn barred(bar: Bar) -> Failure {
+    let fault = match bar {
+        Bar::IdEnded => "this ID was ended by an UNLOCK; give each acquisition a new one",
+        Bar::TooManyHolds => "too many holds: a lock can have 10000 at once; release some",
+    };
+    Failure::Refused(fault.to_owned())
 }
 
 fn shutting_down() -> Failure {

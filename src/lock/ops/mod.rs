@@ -3,6 +3,7 @@
 mod acquire;
 mod attempt;
 mod caller;
+mod contend;
 mod extend;
 mod held;
 mod inspect;
@@ -13,6 +14,8 @@ mod request;
 mod scan;
 mod take_over;
 mod wait;
+mod waiter;
+mod watch;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -25,6 +28,7 @@ use super::rules::Lease;
 use super::wire::{Key, Token};
 use crate::metrics::Outcomes;
 use crate::resp::encode::quoted;
+use attempt::Lock;
 use take_over::{renewal_ttl, take_over};
 
 pub use attempt::Grant;
@@ -32,11 +36,15 @@ pub use caller::{Caller, CallerState};
 pub use inspect::Holding;
 pub use lock::UndeliveredGrant;
 pub use release::stop_renewal;
-pub use request::{Action, ExtendRequest, LockRequest, MAX_NAME_BYTES, Request, ScanRequest};
+pub use request::{
+    Action, ExtendRequest, LockRequest, MAX_NAME_BYTES, Request, ScanRequest, WatchRequest,
+};
 
 pub enum Outcome {
     Granted {
         held: UndeliveredGrant,
+        /// What its token ends with.
+        id: Option<[u8; 24]>,
         waited: Duration,
     },
     Busy,
@@ -71,33 +79,51 @@ pub async fn run(
     Request { name, action }: Request,
     caller: Rc<CallerState>,
 ) -> Result<Outcome, Failure> {
-    let (key, group) = masters.locate(&name);
-    if key.is_reserved() {
-        let fault = "a lock's key may not start with 'redlock-proxy:'; use another name";
-        return Err(Failure::Refused(fault.to_owned()));
-    }
+    let first = locate(masters, &name)?;
+    let (group, key) = (first.group, &first.key);
     let metrics = &masters.context.metrics.locks;
-    let claim = |class| caller.claim(class, &key);
+    let claim = |class| caller.claim(class, key);
     // The rare commands are boxed, to keep the common ones' futures small.
     Ok(match action {
-        Action::Lock(request) => lock::lock(group, key, &request, caller).await?,
+        Action::Lock(request) if request.more_names.is_empty() => {
+            lock::lock(std::slice::from_ref(&first), &request, caller).await?
+        }
+        Action::Lock(request) => {
+            let more = request.more_names.iter().map(|name| locate(masters, name));
+            let locks: Vec<_> = [Ok(first)]
+                .into_iter()
+                .chain(more)
+                .collect::<Result<_, _>>()?;
+            Box::pin(lock::lock(&locks, &request, caller)).await?
+        }
         Action::Unlock(token) => {
             let was_held = match token {
-                Some(token) => release::unlock(group, &key, token, claim(Class::Holder)).await,
+                Some((token, id)) => {
+                    release::unlock(group, key, token, id, claim(Class::Holder)).await
+                }
                 None => Ok(false),
             };
             let was_held = counted(&metrics.unlock, was_held, |was_held| *was_held)?;
-            token.inspect(|token| caller.held.remove(&key, *token));
+            match token {
+                Some((Token::NOBODY, Some(_))) => metrics.cancels.increment(),
+                Some((token, _)) => caller.held.remove(key, token),
+                None => {}
+            }
             Outcome::Ended { was_held }
         }
         Action::Extend(token, request) => {
-            Outcome::Extended(Box::pin(extend(group, &key, token, request, caller)).await?)
+            Outcome::Extended(Box::pin(extend(group, key, token, request, caller)).await?)
         }
         Action::Info => {
-            Outcome::Info(Box::pin(inspect::inspect(group, &key, claim(Class::Inspection))).await?)
+            Outcome::Info(Box::pin(inspect::inspect(group, key, claim(Class::Inspection))).await?)
+        }
+        Action::Watch(request) => {
+            let watch = async || watch::watch(group, key, &request, claim(Class::Inspection)).await;
+            let watching = lock::unless_dismissed(&group.context, &metrics.watchers, watch);
+            Outcome::Info(Box::pin(watching).await??)
         }
         Action::Break => {
-            let was_held = Box::pin(inspect::break_lock(group, &key, claim(Class::Holder))).await?;
+            let was_held = Box::pin(inspect::break_lock(group, key, claim(Class::Holder))).await?;
             if was_held {
                 metrics.breaks.increment();
                 tracing::warn!("lock {} was broken by LOCKBREAK", quoted(&name));
@@ -110,6 +136,15 @@ pub async fn run(
             Outcome::Listed { cursor, names }
         }
     })
+}
+
+fn locate<'a>(masters: &'a MasterSet, name: &[u8]) -> Result<Lock<'a>, Failure> {
+    let (key, group) = masters.locate(name);
+    if key.is_reserved() {
+        let fault = "a lock's key may not start with 'redlock-proxy:'; use another name";
+        return Err(Failure::Refused(fault.to_owned()));
+    }
+    Ok(Lock { group, key })
 }
 
 async fn extend(
@@ -135,7 +170,19 @@ async fn extend(
     };
     let lease = counted(&group.context.metrics.locks.extend, lease, Option::is_some)?;
     if let (Some(token), Some(lease), Some((ttl, limit))) = (token, lease, renewal) {
-        take_over(group, key, Grant { token, lease }, ttl, limit, caller);
+        let fence = token.fence();
+        take_over(
+            group,
+            key,
+            Grant {
+                token,
+                fence,
+                lease,
+            },
+            ttl,
+            limit,
+            caller,
+        );
     }
     Ok(lease)
 }

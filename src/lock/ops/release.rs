@@ -11,29 +11,30 @@ use crate::lock::quorum::Quorum;
 use crate::lock::quorum::backlog::Kind;
 use crate::lock::quorum::tally::{self, Release};
 use crate::lock::simulation::{Branch, Rule};
-use crate::lock::wire::{Answer, Ending, Key, Operation, Token};
+use crate::lock::wire::{Answer, Ending, Id, Key, Operation, Token};
 
 pub async fn unlock(
     group: &Group,
     key: &Key,
     token: Token,
+    id: Option<Id>,
     claim: Claim,
 ) -> Result<bool, NoQuorum> {
     let mut is_sent = false;
     let release = async || {
         is_sent = true;
-        release(group, key, token, Ending::Released).await
+        release(group, key, token, id, Ending::Released).await
     };
     let was_held = group.in_turn(claim, release).await;
     if !is_sent {
         // Masters that are away get it when they return, and a renewal must end in any case.
         let may_raise_marks = group.context.has_reached(token.fence());
-        send_release(group, key, token, Ending::Released, may_raise_marks);
+        send_release(group, key, token, id, Ending::Released, may_raise_marks);
     }
     was_held
 }
 
-/// Tells whether the lock was held with this token.
+/// Tells whether the lock was held with this token, or with this id.
 ///
 /// The token is input, so nothing that lasts is written for it until a master has shown it to be
 /// genuine. What had to be held back for that follows the verdict.
@@ -41,10 +42,11 @@ pub async fn release(
     group: &Group,
     key: &Key,
     token: Token,
+    id: Option<Id>,
     ending: Ending,
 ) -> Result<bool, NoQuorum> {
     let may_raise_marks = group.context.has_reached(token.fence());
-    let call = send_release(group, key, token, ending, may_raise_marks);
+    let call = send_release(group, key, token, id, ending, may_raise_marks);
     let was_held = await_release(group, &call).await;
     group.cancel(token, &call);
     let is_genuine = call.answers().iter().any(Answer::is_done);
@@ -58,13 +60,13 @@ pub async fn release(
     }
     if was_healed && Rule::ReleaseAgainIfHealed.applies() {
         Branch::ReleasedWhileHealed.reach();
-        group.ask(Operation::release(key, token, token.fence()));
+        group.ask(operation(group, key, token, id, token.fence()));
     } else if is_genuine && !may_raise_marks && Rule::ReleaseAgainIfAhead.applies() {
         Branch::ReleasedAheadOfClock.reach();
-        group.ask(Operation::release(key, token, token.fence()));
+        group.ask(operation(group, key, token, id, token.fence()));
     }
     if was_held == Ok(true) && ending == Ending::Released {
-        group.context.leases.record_release(key, token.fence());
+        group.context.leases.record_release(key, token);
     }
     was_held
 }
@@ -73,14 +75,19 @@ pub fn send_release(
     group: &Group,
     key: &Key,
     token: Token,
+    id: Option<Id>,
     ending: Ending,
     may_raise_marks: bool,
 ) -> Rc<Call> {
     // Woken first, a local waiter queues its acquire in time to travel with this release.
-    group.names.wake(key);
+    group.names.with(key, |name| {
+        name.wake_up.notify_one();
+        token.seat().inspect(|seat| name.note_free_seat(*seat));
+        id.inspect(|id| name.waiters.call_id(id.tag));
+    });
     stop_renewal(group, key, token, ending);
     let fence = if may_raise_marks { token.fence() } else { 0 };
-    let release = Operation::release(key, token, fence);
+    let release = operation(group, key, token, id, fence);
     if needs_tombstone(token, ending) {
         return group.ask(release);
     }
@@ -111,6 +118,15 @@ pub async fn await_release(group: &Group, call: &Call) -> Result<bool, NoQuorum>
         Release::Released => Ok(true),
         Release::NotHeld => Ok(false),
         Release::NoQuorum => Err(group.no_quorum(&call.answers())),
+    }
+}
+
+fn operation(group: &Group, key: &Key, token: Token, id: Option<Id>, fence: u64) -> Operation {
+    match id {
+        Some(id) => {
+            Operation::release_id(key, token, fence, id, group.context.rules.get().id_life())
+        }
+        None => Operation::release(key, token, fence),
     }
 }
 

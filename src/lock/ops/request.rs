@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use crate::lock::wire::{Extension, Token};
+use crate::lock::wire::{Extension, Id, Terms, Token};
 
 pub const MAX_NAME_BYTES: usize = 1024;
 
@@ -17,9 +17,11 @@ pub struct Request {
 #[derive(Debug)]
 pub enum Action {
     Lock(LockRequest),
-    Unlock(Option<Token>),
+    /// With only an id, the token is [`Token::NOBODY`].
+    Unlock(Option<(Token, Option<Id>)>),
     Extend(Option<Token>, ExtendRequest),
     Info,
+    Watch(WatchRequest),
     Break,
     Scan(ScanRequest),
 }
@@ -30,6 +32,16 @@ pub struct LockRequest {
     pub wait: Duration,
     pub keepalive: Option<Duration>,
     pub owner: Rc<[u8]>,
+    pub terms: Terms,
+    /// For LOCKALL: those after the first, each once.
+    pub more_names: Vec<Box<[u8]>>,
+    pub received: Instant,
+}
+
+#[derive(Debug)]
+pub struct WatchRequest {
+    pub fence: u64,
+    pub wait: Duration,
     pub received: Instant,
 }
 

@@ -2,6 +2,7 @@
 
 pub mod backlog;
 pub mod roles;
+pub mod seats;
 pub mod tally;
 #[cfg(test)]
 mod tests;

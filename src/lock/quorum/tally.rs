@@ -2,9 +2,11 @@
 //!
 //! Each function takes one answer per configured master, and gives `None` while it must wait.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use super::{Ballot, Quorum, is_quorum};
+use crate::lock::simulation::Rule;
 use crate::lock::wire::Answer;
 
 fn ballot(answers: &[Answer], is_for: impl Fn(&Answer) -> bool) -> Ballot {
@@ -17,15 +19,16 @@ fn is_ruled_out(answers: &[Answer], test: impl Fn(&Answer) -> bool) -> bool {
     !is_quorum(answers, |answer| !answer.is_vote() || test(answer))
 }
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+/// From the best to the worst.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Acquire {
     Won,
-    /// One holder, or the line, has a quorum.
-    Busy,
-    /// Lost, but perhaps only to others who lost too.
-    Split,
     /// A higher fence would have won.
     LowFence,
+    /// Lost, but perhaps only to others who lost too.
+    Split,
+    /// One holder, or the line, has a quorum.
+    Busy,
     #[default]
     NoQuorum,
 }
@@ -53,6 +56,22 @@ pub fn acquire(answers: &[Answer]) -> Option<Acquire> {
 /// others may still grant: they have promised to.
 pub fn confirm(answers: &[Answer]) -> Option<Acquire> {
     acquire(answers).filter(|_| ballot(answers, Answer::is_done) != Ballot::Pending)
+}
+
+/// For a HOLDER's acquire that has won with the fence `own`: the lowest fence since which a quorum of
+/// masters have each had that holder's exclusive holds without a gap. No rival came after that one.
+pub fn tenure(answers: &[Answer], own: u64) -> Option<u64> {
+    let tenure = |answer: &Answer| match answer {
+        Answer::Nested { fence } => Some(Reverse(own.min(*fence))),
+        other => other.is_done().then_some(Reverse(own)),
+    };
+    let tenures = answers.iter().filter_map(tenure);
+    if !Rule::TenureByQuorum.applies() {
+        return tenures.max().map(|it| it.0);
+    }
+    let agreed = Quorum::of(answers).reaches(tenures).unwrap_or(Reverse(own));
+    let is_sure = is_quorum(answers, |answer| tenure(answer) == Some(agreed));
+    (is_sure || complete(answers).is_some()).then_some(agreed.0)
 }
 
 fn has_one_obstacle(answers: &[Answer]) -> bool {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use smallvec::SmallVec;
 
 use crate::lock::group::Group;
 use crate::lock::host::{Host, Link};
@@ -13,7 +14,8 @@ use crate::lock::membership::Timed;
 use crate::lock::quorum::Quorum;
 use crate::lock::simulation::Rule;
 use crate::lock::wire::{
-    Contact, Hold, Mode, Probe, REPAIR_SCRIPT, Report, glob_escaped, mark_in, millis,
+    Contact, Hold, Mode, Probe, REPAIR_SCRIPT, Report, SEVERAL_HOLDS, glob_escaped, holds_in,
+    mark_in, millis,
 };
 use crate::resp::{self, Value, encode};
 
@@ -23,6 +25,8 @@ const PATIENCE: u32 = 4;
 const KEYS_PER_STEP: usize = 1000;
 
 pub type Bytes = Vec<u8>;
+/// What one master has on one name.
+pub type Holds = SmallVec<[Timed; 1]>;
 
 pub enum Stop {
     /// A master is no longer as it was found, or another worker is doing this repair.
@@ -157,42 +161,27 @@ impl RepairLink {
         Ok(Some(keys.into_iter().filter_map(bytes_of).collect()))
     }
 
-    pub async fn holds(&mut self, keys: &[Bytes]) -> Result<Vec<Option<Hold>>, Stop> {
-        let mut holds = Vec::new();
-        for keys in keys.chunks(KEYS_PER_STEP) {
-            let (values, _) = self.read(&mget(keys), "check", Vec::new()).await?;
-            holds.extend(self.one_for_each(keys, values)?.iter().map(hold_of));
-        }
-        Ok(holds)
+    /// For each key. The times left are zero where they would cost more to read.
+    pub async fn holds(&mut self, keys: &[Bytes]) -> Result<Vec<Holds>, Stop> {
+        self.read_holds(keys, false).await
     }
 
     /// A hold that ends between the two readings may get its successor's time.
-    pub async fn timed_holds(&mut self, keys: &[Bytes]) -> Result<Vec<Option<Timed>>, Stop> {
-        let timed = |(value, left): (&Value, Value)| match left {
-            Value::Integer(left) => Some((hold_of(value)?, time_of(left)?)),
-            _ => None,
-        };
-        let mut holds = Vec::new();
-        for keys in keys.chunks(KEYS_PER_STEP) {
-            let (values, times) = self.read(&mget(keys), "times", keys.to_vec()).await?;
-            let values = self.one_for_each(keys, values)?;
-            holds.extend(
-                values
-                    .iter()
-                    .zip(self.one_for_each(keys, times)?)
-                    .map(timed),
-            );
-        }
-        Ok(holds)
+    pub async fn timed_holds(&mut self, keys: &[Bytes]) -> Result<Vec<Holds>, Stop> {
+        self.read_holds(keys, true).await
     }
 
-    /// Sets each key to a hold, until a time by this master's clock, or drops its hold.
-    pub async fn write(&mut self, changes: &[(&Bytes, Option<(&Hold, u64)>)]) -> Result<(), Stop> {
-        let row = |(key, copy): &(&Bytes, Option<(&Hold, u64)>)| match copy {
-            Some((hold, expiry_ms)) => [key.to_vec(), hold.value(), text(expiry_ms)],
-            None => [key.to_vec(), Vec::new(), text(0)],
+    /// Gives each key a hold until a time by this master's clock. A time of 0 takes the hold back.
+    pub async fn write(&mut self, changes: &[(&Bytes, &Hold, u64)]) -> Result<(), Stop> {
+        let row = |(key, hold, expiry_ms): &(&Bytes, &Hold, u64)| {
+            [key.to_vec(), hold.value(), text(expiry_ms)]
         };
         self.step_for_each("write", changes, row).await
+    }
+
+    pub async fn drop_holds(&mut self, keys: &[Bytes]) -> Result<(), Stop> {
+        let row = |key: &Bytes| [key.clone(), Vec::new(), text(0)];
+        self.step_for_each("write", keys, row).await
     }
 
     pub async fn demote(&mut self, holds: &[(Bytes, Hold)]) -> Result<(), Stop> {
@@ -268,6 +257,45 @@ impl RepairLink {
         };
         let value = pair.pop().and_then(bytes_of).unwrap_or_default();
         Ok(String::from_utf8_lossy(&value).into_owned())
+    }
+
+    async fn read_holds(&mut self, keys: &[Bytes], with_times: bool) -> Result<Vec<Holds>, Stop> {
+        let (mut holds, mut with_several) = (Vec::new(), Vec::new());
+        for keys in keys.chunks(KEYS_PER_STEP) {
+            let (values, times) = match with_times {
+                true => self.read(&mget(keys), "times", keys.to_vec()).await?,
+                false => {
+                    let (values, _) = self.read(&mget(keys), "check", Vec::new()).await?;
+                    (values, Value::Array(vec![Value::Integer(0); keys.len()]))
+                }
+            };
+            let values = self.one_for_each(keys, values)?;
+            for (value, left) in values.into_iter().zip(self.one_for_each(keys, times)?) {
+                if matches!(&value, Value::BulkString(it) if it.starts_with(SEVERAL_HOLDS)) {
+                    with_several.push(holds.len());
+                }
+                holds.push(holds_in(&[value, left]).collect());
+            }
+        }
+        let mut unread = &with_several[..];
+        while !unread.is_empty() {
+            let args = unread
+                .iter()
+                .take(KEYS_PER_STEP)
+                .map(|at| keys[*at].clone());
+            let lists = match self.step("holds", args.collect()).await? {
+                Value::Array(lists) if (1..=unread.len()).contains(&lists.len()) => lists,
+                _ => return Err(self.odd_reply()),
+            };
+            for (at, list) in unread.iter().zip(&lists) {
+                let Value::Array(list) = list else {
+                    return Err(self.odd_reply());
+                };
+                holds[*at] = holds_in(list).collect();
+            }
+            unread = &unread[lists.len()..];
+        }
+        Ok(holds)
     }
 
     /// Keys cost several times as much in a script. So a plain command reads them, and the step
@@ -362,14 +390,7 @@ fn bytes_of(value: Value) -> Option<Bytes> {
     }
 }
 
-fn hold_of(value: &Value) -> Option<Hold> {
-    match value {
-        Value::BulkString(value) => Hold::parse(value),
-        _ => None,
-    }
-}
-
-/// `None` for a key with no expiry, which no proxy wrote. No `max_ttl` needs more than 32 bits.
+/// No `max_ttl` needs more than 32 bits.
 fn time_of(ms: i64) -> Option<Duration> {
     let ms = u64::try_from(ms).ok()?;
     Some(Duration::from_millis(ms.min(u32::MAX.into())))

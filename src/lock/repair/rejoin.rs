@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use futures::future::try_join_all;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::link::{Bytes, Records, RepairLink, Stop, open_sources};
 use crate::lock::group::Group;
 use crate::lock::membership::{Timed, copy_for};
 use crate::lock::quorum::{MasterId, Quorum};
 use crate::lock::simulation::{Branch, Rule};
-use crate::lock::wire::{PLACEMENT_RECORDS, Token, millis};
+use crate::lock::wire::{Hold, PLACEMENT_RECORDS, millis};
 
 /// The longest `locks.timeout` that the settings allow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -51,9 +52,12 @@ struct Rejoin<'a> {
     copied: usize,
 }
 
-/// One lock that is being copied.
-struct Lock {
-    key: Bytes,
+/// One hold that is being copied.
+struct Copying {
+    /// Its key's place among those that were read.
+    key: usize,
+    /// As some source had it at first.
+    hold: Hold,
     /// What each source has had at every reading.
     seen: Vec<Option<Timed>>,
     /// What the target has been given.
@@ -100,8 +104,7 @@ impl Rejoin<'_> {
         while Rule::DropOldHolds.applies()
             && let Some(keys) = self.target.scan(&self.prefix, &mut cursor).await?
         {
-            let drops: Vec<_> = keys.iter().map(|key| (key, None)).collect();
-            self.target.write(&drops).await?;
+            self.target.drop_holds(&keys).await?;
         }
         Ok(())
     }
@@ -113,7 +116,7 @@ impl Rejoin<'_> {
                 self.target.renew_claim().await?;
             } else if source > 0 {
                 let mut copies = self.target.holds(&keys).await?.into_iter();
-                keys.retain(|_| copies.next().flatten().is_none());
+                keys.retain(|_| copies.next().is_none_or(|holds| holds.is_empty()));
             }
             self.copy(keys).await?;
         }
@@ -126,50 +129,42 @@ impl Rejoin<'_> {
         if keys.is_empty() {
             return Ok(());
         }
-        let (host, rules) = (&self.group.context.host, self.group.context.rules.get());
-        let (mut locks, mut time_ms) = self.read_with_time(keys).await?;
-        let quorum = Quorum::of(&self.group.masters);
-        let for_several = Token::for_several(host.random_bytes());
-        let mut has_waited = false;
-        while !locks.is_empty() {
-            let is_changed = |lock: &mut Lock| {
-                let copy = copy_for(&lock.seen, quorum, for_several);
+        let (rules, quorum) = (
+            self.group.context.rules.get(),
+            Quorum::of(&self.group.masters),
+        );
+        let (mut holds, mut time_ms) = self.read_with_time(&keys).await?;
+        while !holds.is_empty() {
+            holds.retain_mut(|it| {
+                let copy = copy_for(&it.seen, quorum);
                 self.copied += usize::from(copy.is_some());
-                self.copied -= usize::from(lock.copy.is_some());
-                let old = std::mem::replace(&mut lock.copy, copy);
-                old != lock.copy || !has_waited && lock.is_contested(for_several)
-            };
-            locks.retain_mut(is_changed);
+                self.copied -= usize::from(it.copy.is_some());
+                std::mem::replace(&mut it.copy, copy) != it.copy
+            });
             if !Rule::AbsoluteExpiries.applies() {
                 time_ms = self.target.time().await?;
             }
-            let changes = locks.iter().map(|lock| {
-                let expiry = |left| time_ms.saturating_add(millis(rules.with_drift(left)));
-                let copy = lock.copy.as_ref().map(|(hold, left)| (hold, expiry(*left)));
-                (&lock.key, copy)
+            let expiry = |left| time_ms.saturating_add(millis(rules.with_drift(left)));
+            let changes = holds.iter().map(|it| match &it.copy {
+                Some((copy, left)) => (&keys[it.key], copy, expiry(*left)),
+                None => (&keys[it.key], &it.hold, 0),
             });
             self.target.write(&changes.collect::<Vec<_>>()).await?;
-            locks.retain(|lock| lock.copy.is_some() && Rule::ReadSourcesAgain.applies());
-            let is_contested = |lock: &Lock| lock.is_contested(for_several);
-            if !has_waited && !locks.is_empty() && locks.iter().all(is_contested) {
-                // No release can remove such a copy, and failed attempts are soon cleaned up.
-                has_waited = true;
-                self.target.wait(rules.timeout).await?;
-            }
-            self.read_again(&mut locks).await?;
+            holds.retain(|it| it.copy.is_some() && Rule::ReadSourcesAgain.applies());
+            self.read_again(&keys, &mut holds).await?;
         }
         Ok(())
     }
 
     /// Also the target's time just after the reading, from which the copies' expiries count.
-    async fn read_with_time(&mut self, keys: Vec<Bytes>) -> Result<(Vec<Lock>, u64), Stop> {
+    async fn read_with_time(&mut self, keys: &[Bytes]) -> Result<(Vec<Copying>, u64), Stop> {
         let (host, rules) = (&self.group.context.host, self.group.context.rules.get());
         let mut tries = 0..READINGS;
         let (mut readings, time_ms) = loop {
             let slow = "the masters are too slow to copy from; raise locks.timeout";
             tries.next().ok_or_else(|| Stop::Failed(slow.to_owned()))?;
             let began = host.now();
-            let readings = self.sources.iter_mut().map(|it| it.timed_holds(&keys));
+            let readings = self.sources.iter_mut().map(|it| it.timed_holds(keys));
             let readings = try_join_all(readings).await?;
             let time_ms = self.target.time().await?;
             // Any delay here would be added to the copies' lives.
@@ -177,27 +172,42 @@ impl Rejoin<'_> {
                 break (readings, time_ms);
             }
         };
-        let lock = |(index, key)| Lock {
-            key,
-            seen: (readings.iter_mut())
-                .map(|reading: &mut Vec<Option<Timed>>| Option::take(&mut reading[index]))
-                .collect(),
-            copy: None,
-        };
-        Ok((keys.into_iter().enumerate().map(lock).collect(), time_ms))
+        let (mut holds, mut places) = (Vec::<Copying>::new(), FxHashMap::default());
+        for key in 0..keys.len() {
+            for (source, reading) in readings.iter_mut().enumerate() {
+                for (hold, left) in std::mem::take(&mut reading[key]) {
+                    let place = *places.entry((key, hold.token)).or_insert(holds.len());
+                    if place == holds.len() {
+                        if holds.last().is_some_and(|last| last.key == key) {
+                            Branch::SeveralCopied.reach();
+                        }
+                        holds.push(Copying {
+                            key,
+                            hold: hold.clone(),
+                            seen: vec![None; self.sources.len()],
+                            copy: None,
+                        });
+                    }
+                    holds[place].seen[source] = Some((hold, left));
+                }
+            }
+        }
+        Ok((holds, time_ms))
     }
 
-    async fn read_again(&mut self, locks: &mut [Lock]) -> Result<(), Stop> {
-        let keys: Vec<_> = locks.iter().map(|lock| lock.key.clone()).collect();
+    async fn read_again(&mut self, keys: &[Bytes], holds: &mut [Copying]) -> Result<(), Stop> {
+        let mut by_key: Vec<_> = holds
+            .chunk_by_mut(|one, next| one.key == next.key)
+            .collect();
+        let keys: Vec<_> = by_key.iter().map(|it| keys[it[0].key].clone()).collect();
         let readings = try_join_all(self.sources.iter_mut().map(|it| it.holds(&keys))).await?;
         for (source, reading) in readings.into_iter().enumerate() {
-            for (lock, found) in locks.iter_mut().zip(reading) {
-                let token = found.map(|hold| hold.token);
-                // A heal turns a copy for several into the hold that it stood for.
-                lock.seen[source].take_if(|(hold, _)| match token {
-                    Some(token) => hold.token != token && !hold.token.stands_for_several(),
-                    None => true,
-                });
+            for (holds, found) in by_key.iter_mut().zip(reading) {
+                let found: FxHashSet<_> = found.iter().map(|(hold, _)| hold.token).collect();
+                let ended = holds
+                    .iter_mut()
+                    .filter(|it| !found.contains(&it.hold.token));
+                ended.for_each(|it| it.seen[source] = None);
             }
         }
         Ok(())
@@ -217,11 +227,5 @@ impl Rejoin<'_> {
         let top_mark = super::highest_mark(self.group, &all)?;
         let entries = all.into_iter().flat_map(|it| it.entries).collect();
         Ok(Records { top_mark, entries })
-    }
-}
-
-impl Lock {
-    fn is_contested(&self, for_several: Token) -> bool {
-        (self.copy.as_ref()).is_some_and(|(hold, _)| hold.token == for_several)
     }
 }

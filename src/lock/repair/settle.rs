@@ -4,8 +4,9 @@
 //! knew is first put on a quorum of the present list: the highest fence, and which holds are over.
 
 use futures::future::try_join_all;
+use rustc_hash::FxHashMap;
 
-use super::link::{Bytes, RepairLink, Stop, open_sources};
+use super::link::{Holds, RepairLink, Stop, open_sources};
 use crate::lock::group::Group;
 use crate::lock::quorum::Quorum;
 use crate::lock::simulation::{Branch, Rule};
@@ -58,17 +59,17 @@ async fn demote_on(
     while let Some(keys) = sources[source].scan(&prefix, &mut cursor).await? {
         sources[0].renew_claim().await?;
         let readings = try_join_all(sources.iter_mut().map(|it| it.holds(&keys))).await?;
+        let mut confirmations = FxHashMap::<_, usize>::default();
+        for hold in readings.iter().flat_map(|reading| confirmed(reading)) {
+            *confirmations.entry((hold.0, hold.1.token)).or_default() += 1;
+        }
         // A hold with a higher fence came after all that the old list granted.
-        let on_too_few = |(index, key): (usize, Bytes)| {
-            let hold = readings[source][index].as_ref()?;
-            let has_it = |reading: &&Vec<Option<Hold>>| reading[index].as_ref() == Some(hold);
-            let is_over = readings.iter().filter(has_it).count() < needed;
-            (is_over && hold.is_confirmed && hold.token.fence() <= mark)
-                .then(|| (key, hold.clone()))
+        let is_over = |(index, hold): &(usize, &Hold)| {
+            confirmations[&(*index, hold.token)] < needed && hold.token.fence() <= mark
         };
-        let over: Vec<_> = (keys.into_iter().enumerate())
-            .filter_map(on_too_few)
-            .collect();
+        let over = confirmed(&readings[source]).filter(is_over);
+        let over: Vec<_> =
+            (over.map(|(index, hold)| (keys[index].clone(), hold.clone()))).collect();
         if !over.is_empty() {
             Branch::HoldDemoted.reach();
             // Some are only being released, and their UNLOCK should find them as they were.
@@ -77,4 +78,11 @@ async fn demote_on(
         }
     }
     Ok(())
+}
+
+/// Each with the place of its key in the reading.
+fn confirmed(reading: &[Holds]) -> impl Iterator<Item = (usize, &Hold)> {
+    let by_key = reading.iter().enumerate();
+    let holds = by_key.flat_map(|(index, holds)| holds.iter().map(move |(hold, _)| (index, hold)));
+    holds.filter(|(_, hold)| hold.is_confirmed)
 }

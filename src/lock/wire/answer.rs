@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::hold::{Hold, SEVERAL_HOLDS};
 use super::token::{Token, quick_hash};
 use crate::resp::Value;
 
@@ -17,6 +18,10 @@ pub enum Answer {
     Failed(Rc<str>),
     /// Granted, deleted or healed.
     Done,
+    /// Granted, with the tenure of its HOLDER's exclusive hold.
+    Nested {
+        fence: u64,
+    },
     /// Not with this token.
     NotHeld,
     Held {
@@ -25,6 +30,9 @@ pub enum Answer {
         ttl: Option<Duration>,
         is_foreign: bool,
     },
+    SeatTaken(Rc<Seats>),
+    /// The lock has as many holds as it can.
+    Full,
     /// Free, but someone is ahead in line.
     Queued,
     LowFence,
@@ -37,11 +45,12 @@ pub enum Answer {
     },
     Vouched {
         ttl: Duration,
-        owner: Rc<[u8]>,
+        body: Rc<[u8]>,
     },
     /// It does not have the key with this token, and could be healed.
     Lacks,
-    /// To a release: a heal may have put a copy on a master that this release has already passed.
+    /// To a release: a heal may have put a hold on a master that this release has already passed.
+    /// An id's other holds count as healed, since the release cannot know of their heals.
     Healed {
         was_held: bool,
     },
@@ -70,10 +79,21 @@ impl Ending {
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Sighting {
-    /// The key's value, or a digest of a foreign one. `None` when there is no key.
+    /// The value of the hold with the highest fence, or `#` and a digest of a foreign key.
     pub holder: Option<Vec<u8>>,
     pub ttl: Option<Duration>,
     pub waiters_elsewhere: u64,
+    pub holds: u64,
+    /// If they were asked for, and there are several.
+    pub all: Vec<(Hold, Duration)>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub struct Seats {
+    /// Some that are free, or else those that the party has already.
+    pub offered: Vec<u16>,
+    pub first_to_end: u16,
+    pub ends_in: Duration,
 }
 
 /// Places in a list of keys, in rising order.
@@ -108,7 +128,10 @@ impl Answer {
     pub fn is_done(&self) -> bool {
         matches!(
             self,
-            Self::Done | Self::Reserved { .. } | Self::Healed { was_held: true }
+            Self::Done
+                | Self::Nested { .. }
+                | Self::Reserved { .. }
+                | Self::Healed { was_held: true }
         )
     }
 
@@ -119,6 +142,7 @@ impl Answer {
     pub fn holder(&self) -> Option<u64> {
         match self {
             Self::Held { holder, .. } => Some(*holder),
+            Self::SeatTaken(_) => Some(quick_hash(SEVERAL_HOLDS)),
             _ => None,
         }
     }
@@ -143,6 +167,7 @@ impl Answer {
             BulkString(word) if word == b"queued" => return Some(Self::Queued),
             BulkString(word) if word == b"low" => return Some(Self::LowFence),
             BulkString(word) if word == b"lacks" => return Some(Self::Lacks),
+            BulkString(word) if word == b"full" => return Some(Self::Full),
             Array(parts) => parts,
             _ => return None,
         };
@@ -157,35 +182,56 @@ impl Answer {
             (b"healed", []) => Self::Healed {
                 was_held: *number == 1,
             },
+            (b"nested", [BulkString(fence)]) => Self::Nested {
+                fence: mark_in(fence),
+            },
+            (b"seats", [Array(offered), Integer(first_to_end)]) => {
+                Self::SeatTaken(Rc::new(Seats {
+                    offered: numbers_in(offered)?,
+                    first_to_end: u16::try_from(*first_to_end).ok()?,
+                    ends_in: ttl?,
+                }))
+            }
+            (b"held", [BulkString(head)]) if head.starts_with(SEVERAL_HOLDS) => Self::Held {
+                holder: quick_hash(SEVERAL_HOLDS),
+                ttl,
+                is_foreign: false,
+            },
             (b"held", [BulkString(head)]) => Self::Held {
                 holder: quick_hash(head),
                 ttl,
                 is_foreign: !Token::starts_a_hold(head),
             },
             (b"extended", []) => Self::Extended { ttl: ttl? },
-            (b"vouched", [BulkString(owner)]) => Self::Vouched {
+            (b"vouched", [BulkString(body)]) => Self::Vouched {
                 ttl: ttl?,
-                owner: owner[..].into(),
+                body: body[..].into(),
             },
             (b"ended", [BulkString(how)]) if how == b"released" => Self::Ended(Ending::Released),
             (b"ended", [BulkString(how)]) if how == b"lapsed" => Self::Ended(Ending::Lapsed),
             (b"ended", [_]) => Self::Ended(Ending::Broken),
             (b"failed", [BulkString(text)]) => Self::Failed(String::from_utf8_lossy(text).into()),
-            (b"seen", [BulkString(holder), Integer(waiters)]) => Self::Seen(Rc::new(Sighting {
+            (
+                b"seen",
+                [
+                    BulkString(holder),
+                    Integer(waiters),
+                    Integer(holds),
+                    Array(all),
+                ],
+            ) => Self::Seen(Rc::new(Sighting {
                 // PTTL is -2 for a missing key.
                 holder: (*number != -2).then(|| holder.clone()),
                 ttl,
                 waiters_elsewhere: u64::try_from(*waiters).ok()?,
+                holds: u64::try_from(*holds).ok()?,
+                all: holds_in(all).collect(),
             })),
             (b"changed", [Array(free), Array(lapsed), Array(behind)]) => {
-                let place = |value: &Value| match value {
-                    Integer(place) => usize::try_from(*place).ok(),
-                    _ => None,
-                };
                 Self::Changed(Rc::new(Changes {
-                    free: free.iter().map(place).collect::<Option<_>>()?,
-                    lapsed: lapsed.iter().map(place).collect::<Option<_>>()?,
-                    behind: behind.iter().map(place).collect::<Option<_>>()?,
+                    free: numbers_in(free)?,
+                    lapsed: numbers_in(lapsed)?,
+                    behind: numbers_in(behind)?,
                 }))
             }
             (b"page", [BulkString(cursor), Array(keys)]) => {
@@ -208,4 +254,23 @@ impl Answer {
 pub fn mark_in(text: &[u8]) -> u64 {
     let number = str::from_utf8(text).ok().and_then(|text| text.parse().ok());
     number.unwrap_or(u64::MAX)
+}
+
+fn numbers_in<T: TryFrom<i64>>(values: &[Value]) -> Option<Vec<T>> {
+    let number = |value: &Value| match value {
+        Value::Integer(number) => T::try_from(*number).ok(),
+        _ => None,
+    };
+    values.iter().map(number).collect()
+}
+
+/// Takes values and times left in turn, and passes over reservations.
+pub fn holds_in(values: &[Value]) -> impl Iterator<Item = (Hold, Duration)> {
+    values.chunks(2).filter_map(|pair| match pair {
+        [Value::BulkString(value), Value::Integer(left)] => {
+            let left = u32::try_from(*left).ok()?;
+            Some((Hold::parse(value)?, Duration::from_millis(left.into())))
+        }
+        _ => None,
+    })
 }

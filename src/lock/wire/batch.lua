@@ -4,8 +4,10 @@
 --   order does not matter, and a run's deletes and marks can all be written last.
 -- A run, in MessagePack:
 --   the field that shows that this master votes ('' with no guard), and the worker's id;
---   how many releases and plain acquires it has;
---   the releases' keys, and then each one's token with '|', bucket and fence;
+--   how many releases it has, and how many of those, which come first, are of an id;
+--   how many exclusive acquires it has, and how many of those have an id;
+--   the releases' keys, and the tombstones of the acquires' ids;
+--   each release's token with '|', bucket and fence, and for an id its tombstone and life;
 --   each acquire's key, bucket, value, fence and ttl, by rising fence;
 --   each other operation's key, bucket, name in lines.lua or holds.lua, count of arguments,
 --   and arguments.
@@ -21,6 +23,7 @@ local call, find = redis.call, string.find
 local STATE = 'redlock-proxy:v1:state'
 local ANY_LINE = 'redlock-proxy:v1:lines'
 local ANY_HEAL = 'redlock-proxy:v1:healed'
+local ANY_WATCH = 'redlock-proxy:v2:watches'
 local NO_MARK = '0000000000000000'
 
 -- The worker whose live ticket is first in line, if any. With `wake` it is told, unless it is the
@@ -69,7 +72,19 @@ local function acquire(key, value, fence, ttl, mark, is_queued)
   return is_queued and 'queued' or 'low'
 end
 
-local reply, index, top, lines, holds = nil, 0, nil, nil, nil
+local reply, index, top, lines, holds, loaded_sharing = nil, 0, nil, nil, nil, nil
+
+local function sharing()
+  loaded_sharing = loaded_sharing or load_sharing(load_several(), acquire)
+  return loaded_sharing
+end
+
+-- An ACL that forbids PUBLISH only makes them poll.
+local function tell_watchers(key)
+  if call('EXISTS', 'redlock-proxy:v2:watched:' .. key) == 1 then
+    redis.pcall('PUBLISH', 'redlock-proxy:v1:wake:watchers', key)
+  end
+end
 
 local function tell(answer)
   reply = reply or { ARGV[1], NO_MARK }
@@ -79,21 +94,35 @@ end
 
 for run = 2, #ARGV do
   local input = { cmsgpack.unpack(ARGV[run]) }
-  local voter, worker, releases, acquires = input[1], input[2], input[3], input[4]
-  local at = 5 + releases
-  local values = releases > 0 and call('MGET', ANY_LINE, ANY_HEAL, unpack(input, 5, at - 1))
-  local state = #input >= at + 3 * releases and call('HMGET', STATE, voter, 'top', 'lines')
+  local voter, worker, releases, with_id, acquires, ids = unpack(input, 1, 6)
+  local at = 7 + releases + ids
+  local values = releases > 0
+    and call('MGET', ANY_LINE, ANY_HEAL, ANY_WATCH, unpack(input, 7, 6 + releases))
+  local state = #input >= at + 3 * releases + 2 * with_id
+    and call('HMGET', STATE, voter, 'top', 'lines', 'watches')
   local doomed, marks, count, highest = {}, { 'top', NO_MARK, nil, nil }, 2, NO_MARK
+  -- The state's copies of the flags save an acquire a read. The keys' expiries are what end them.
+  local any_watch = values and values[3] or state and state[4]
+  if any_watch and call('EXISTS', ANY_WATCH) == 0 then
+    call('HDEL', STATE, 'watches')
+  end
 
   for release = 1, releases do
-    local key, value, head = input[4 + release], values[2 + release], input[at]
+    local key, value, head = input[6 + release], values[3 + release], input[at]
     local is_held, answer = value and find(value, head, 1, true) == 1, nil
+    local id_ended, is_removed, had_others = release <= with_id and input[at + 3], false, false
     -- A reservation has the random part of its token, but perhaps not the fence.
     if is_held or value and string.sub(value, 17, 41) == string.sub(head, 17, 40) .. '?' then
-      doomed[#doomed + 1] = key
-      if values[1] then
-        first_in_line(key, worker, true)
-      end
+      doomed[#doomed + 1], is_removed = key, true
+    elseif value and (id_ended or find(value, '^redlock%-proxy:holds:')) then
+      local id = id_ended and string.sub(id_ended, 24, 47)
+      is_removed, is_held, had_others = sharing().release(key, value, head, id)
+    end
+    if is_removed and values[1] then
+      first_in_line(key, worker, true)
+    end
+    if is_removed and any_watch then
+      tell_watchers(key)
     end
     if not is_held then
       -- This may have overtaken its acquire, which must then be refused.
@@ -105,9 +134,25 @@ for run = 2, #ARGV do
       state = state or call('HMGET', STATE, voter, 'top')
       answer = (voter == '' or state[1]) and 'not held' or 'no vote'
     end
-    if values[2] and answer ~= 'no vote'
-      and call('EXISTS', ANY_HEAL .. ':' .. head .. key) == 1 then
-      answer = { 'healed', is_held and 1 or 0 }
+    if id_ended then
+      local life = input[at + 4]
+      if is_held or had_others then
+        if redis.pcall('SET', id_ended, '1', 'PX', life).err then
+          call('DEL', 'redlock-proxy:v1:nothing')
+          call('SET', id_ended, '1', 'PX', life)
+        end
+      elseif call('GET', id_ended) == '1' then
+        is_held, answer = true, nil
+      else
+        local failure = redis.pcall('SET', id_ended, '0', 'PX', life).err
+        answer = failure and { 'failed', 0, failure } or answer
+      end
+      at = at + 2
+    end
+    if had_others
+      or values[2] and answer ~= 'no vote' and call('EXISTS', ANY_HEAL .. ':' .. head .. key) == 1
+    then
+      answer = { 'healed', (is_held or had_others) and 1 or 0 }
     end
     if answer then
       tell(answer)
@@ -117,12 +162,14 @@ for run = 2, #ARGV do
 
   local votes = state and (voter == '' or state[1])
   top = state and (state[2] or NO_MARK) or top
-  -- The state's copy of this flag saves an acquire a read. The key's expiry is what ends it.
   local any_line = acquires > 0 and state[3]
   if any_line and call('EXISTS', ANY_LINE) == 0 then
     call('HDEL', STATE, 'lines')
     any_line = false
   end
+
+  local has_ended_id = ids > 0
+    and call('EXISTS', unpack(input, 7 + releases, 6 + releases + ids)) > 0
 
   -- No mark is above `top`, so a fence that is above it needs no look at its own.
   local is_above_top, last_granted
@@ -133,12 +180,19 @@ for run = 2, #ARGV do
       is_above_top = is_above_top or top < fence
       local mark = not is_above_top and mark_of(bucket)
       local is_queued = any_line and first_in_line(key)
-      answer = acquire(key, input[at + 2], fence, input[at + 4], mark, is_queued)
+      local value, ttl = input[at + 2], input[at + 4]
+      answer = has_ended_id or acquire(key, value, fence, ttl, mark, is_queued)
+      if answer and ids > 0 and (has_ended_id or find(value, '^0[23]')) then
+        answer = sharing().acquire(key, value, fence, ttl, mark, is_queued)
+      end
     end
     if answer then
       tell(answer)
     else
       marks[count + 1], marks[count + 2], count, last_granted = bucket, fence, count + 2, fence
+      if any_watch then
+        tell_watchers(key)
+      end
     end
     at, index = at + 5, index + 1
   end
@@ -147,19 +201,22 @@ for run = 2, #ARGV do
   while at <= #input do
     local key, bucket, name, last = input[at], input[at + 1], input[at + 2], at + 3 + input[at + 3]
     local answer, mark = 'no vote', nil
-    if votes or name == 'write_tombstone' then
-      if not lines then
-        lines = { load_lines(STATE, ANY_LINE, worker, acquire, first_in_line, mark_of) }
-      end
-      holds = holds or not lines[1][name]
-        and load_holds(ANY_HEAL, worker, acquire, first_in_line, mark_of, unpack(lines, 2))
+    if votes or name == 'write_tombstone' or name == 'end_renewals' then
+      lines = lines
+        or { load_lines(STATE, ANY_LINE, worker, acquire, first_in_line, mark_of, sharing) }
+      holds = holds or not lines[1][name] and load_holds(
+        STATE, ANY_HEAL, ANY_WATCH, worker, first_in_line, mark_of, sharing, unpack(lines, 2))
       answer, mark = (lines[1][name] or holds[name])(key, bucket, unpack(input, at + 4, last))
     end
     if answer then
       tell(answer)
-    elseif mark then
+    end
+    if mark then
       marks[count + 1], marks[count + 2], count = bucket, mark, count + 2
       highest = highest > mark and highest or mark
+    end
+    if any_watch and (mark or name == 'confirm' or name == 'delete_foreign') then
+      tell_watchers(key)
     end
     at, index = last + 1, index + 1
   end

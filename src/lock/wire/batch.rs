@@ -19,6 +19,10 @@ const SCRIPT: &str = concat!(
     include_str!("lines.lua"),
     "end\nlocal function load_holds(...) ",
     include_str!("holds.lua"),
+    "end\nlocal function load_several(...) ",
+    include_str!("several.lua"),
+    "end\nlocal function load_sharing(...) ",
+    include_str!("sharing.lua"),
     "end\n",
     include_str!("batch.lua"),
 );
@@ -53,11 +57,19 @@ impl Batch<'_> {
         run.sort_by_key(|call| call.as_ref().class);
         let before = |class| run.partition_point(|call| call.as_ref().class < class);
         let releases = before(Class::Acquire { fence: 0 });
-        let acquires = before(Class::Tombstone) - releases;
-        let mut head = Packer(Vec::with_capacity(64));
+        let others = before(Class::Tombstone);
+        let keys = run[..others].iter().map(|call| call.as_ref().packed().0);
+        let ids = keys.clone().skip(releases).filter(|key| !key.is_empty());
+        let mut head = Packer(Vec::with_capacity(80));
         head.text(self.voter).text(self.worker_id);
-        head.number(releases as u64).number(acquires as u64);
-        let keys = run[..releases].iter().map(|call| call.as_ref().packed().0);
+        for count in [
+            releases,
+            before(Class::Release),
+            others - releases,
+            ids.count(),
+        ] {
+            head.number(count as u64);
+        }
         let rest = run.iter().map(|call| call.as_ref().packed().1);
         let pieces = [&head.0[..]].into_iter().chain(keys).chain(rest);
         let length = pieces.clone().map(<[u8]>::len).sum();
@@ -152,7 +164,7 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::lock::wire::{Key, Token};
+    use crate::lock::wire::{Key, NewHold, Place, Token};
 
     #[test]
     fn calls_are_reordered_only_until_a_bucket_repeats() {
@@ -163,7 +175,9 @@ mod tests {
             );
             let operation = match is_release {
                 true => Operation::release(&key, token, fence),
-                false => Operation::acquire(&key, token, b"", Duration::ZERO, None),
+                false => {
+                    Operation::acquire(&key, NewHold::bare(token), Duration::ZERO, Place::None)
+                }
             };
             Rc::new(Box::new(operation))
         };

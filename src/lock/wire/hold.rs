@@ -1,14 +1,19 @@
-//! A hold as one master stores it, for the code that copies holds from master to master.
+//! A hold as one master stores it.
 
+use super::terms::{TAG_LENGTH, TENURE_LENGTH};
 use super::token::Token;
 
 const TOKEN_LENGTH: usize = 40;
 const REVISION_LENGTH: usize = 24;
+/// A lock's key has this and a number while the name has several holds, as in `several.lua`.
+pub const SEVERAL_HOLDS: &[u8] = b"redlock-proxy:holds:";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Hold {
     pub token: Token,
-    pub owner: Vec<u8>,
+    /// Its terms, and then its owner. Masters' copies differ only in the tenure, so the greatest
+    /// has the highest of those.
+    pub body: Vec<u8>,
     /// Otherwise it is a copy, which blocks rivals but cannot be extended.
     pub is_confirmed: bool,
 }
@@ -20,7 +25,7 @@ impl Hold {
         let after_revision = rest.strip_prefix(b"?").map(|it| it.get(REVISION_LENGTH..));
         Some(Self {
             token: Token::parse(token)?,
-            owner: (after_revision.unwrap_or(Some(rest))?.strip_prefix(b"|")?).to_vec(),
+            body: (after_revision.unwrap_or(Some(rest))?.strip_prefix(b"|")?).to_vec(),
             is_confirmed: after_revision.is_none(),
         })
     }
@@ -33,7 +38,7 @@ impl Hold {
             value.extend([b'0'; REVISION_LENGTH]);
         }
         value.push(b'|');
-        value.extend(&self.owner);
+        value.extend(&self.body);
         value
     }
 
@@ -43,6 +48,18 @@ impl Hold {
             ..self.clone()
         }
     }
+
+    pub fn owner(&self) -> &[u8] {
+        (self.body.get(self.token.terms_length()..)).unwrap_or_default()
+    }
+
+    /// The fence that it has inherited on this master, or else its own.
+    pub fn fence(&self) -> u64 {
+        let tenure = self.body.get(TAG_LENGTH..TAG_LENGTH + TENURE_LENGTH);
+        let tenure = tenure.filter(|_| self.token.has_holder());
+        let tenure = tenure.and_then(|digits| str::from_utf8(digits).ok()?.parse().ok());
+        tenure.unwrap_or(self.token.fence())
+    }
 }
 
 #[cfg(test)]
@@ -51,10 +68,10 @@ mod tests {
 
     #[test]
     fn holds_and_copies_are_told_from_reservations() {
-        let (token, revision) = ("0a".repeat(20), "0".repeat(24));
+        let (token, revision) = ("01".repeat(20), "0".repeat(24));
         let parse = |rest: &str| Hold::parse(format!("{token}{rest}").as_bytes());
         let hold = parse("|a|b").unwrap();
-        assert!(hold.is_confirmed && hold.owner == b"a|b");
+        assert!(hold.is_confirmed && hold.owner() == b"a|b");
         assert_eq!(hold.value(), format!("{token}|a|b").as_bytes());
         let copy = format!("{token}?{revision}|a|b");
         assert_eq!(hold.unconfirmed().value(), copy.as_bytes());

@@ -1,6 +1,6 @@
 -- The operations on lines of waiters, in the form that holds.lua describes.
 
-local STATE, ANY_LINE, worker, acquire, first_in_line, mark_of = ...
+local STATE, ANY_LINE, worker, acquire, first_in_line, mark_of, sharing = ...
 local call, DONE = redis.call, nil
 local operations = {}
 -- Longer than any ticket's lease. It is renewed with each of them.
@@ -40,7 +40,47 @@ local function note_that_lines_exist(lease)
   end
 end
 
-function operations.acquire_in_line(key, bucket, value, fence, ttl, arrival, waiters, lease)
+-- As `acquire` in batch.lua, for a hold of any kind. Also returns whether it was granted.
+local function acquire_any(key, bucket, value, fence, ttl, is_queued, permits)
+  local is_plain = string.find(value, '^0[01]')
+  local mark = fence and not (is_queued and is_plain) and mark_of(bucket)
+  if not is_plain then
+    return sharing().acquire(key, value, fence, ttl, mark, is_queued, permits)
+  end
+  local refusal = acquire(key, value, fence, ttl, mark, is_queued)
+  return refusal, not refusal
+end
+
+-- `place` is 'any' to pass the line, 'none' to go behind it, 'ticket' for a worker that is in it,
+-- 'last' to go behind even an empty one, or a time of arrival.
+local function is_behind(key, place)
+  if place == 'none' or place == 'ticket' then
+    local first = first_in_line(key)
+    return first and not (place == 'ticket' and first == worker)
+  elseif place == 'any' or place == 'last' then
+    return place == 'last'
+  end
+  for _, earlier in ipairs(call('ZRANGEBYSCORE', line_of(key), '-inf', place)) do
+    if earlier ~= worker then
+      return true
+    end
+  end
+end
+
+-- Whether the first in line may have use for a lock whose key has this value.
+local function may_have_room(value)
+  return not value or not string.find(value, '^0')
+end
+
+function operations.acquire(key, bucket, value, fence, ttl, permits, place)
+  local answer, is_granted =
+    acquire_any(key, bucket, value, fence, ttl, is_behind(key, place), permits)
+  return answer, is_granted and fence
+end
+
+function operations.acquire_in_line(
+  key, bucket, value, fence, ttl, permits, arrival, waiters, lease
+)
   local line = line_of(key)
   local has_moved = redis.pcall('ZADD', line, 'CH', arrival, worker)
   if type(has_moved) == 'table' then
@@ -50,8 +90,9 @@ function operations.acquire_in_line(key, bucket, value, fence, ttl, arrival, wai
   call('SET', ticket_of(key, worker), waiters, 'PX', lease)
   note_that_lines_exist(lease)
   local is_queued = first_in_line(key) ~= worker
-  local refusal = acquire(key, value, fence, ttl, not is_queued and mark_of(bucket), is_queued)
-  if refusal == 'queued' and has_moved == 1 then
+  local answer, is_granted = acquire_any(key, bucket, value, fence, ttl, is_queued, permits)
+  local has_room = answer == 'queued' or answer and answer[1] == 'held' and may_have_room(answer[3])
+  if is_queued and has_moved == 1 and has_room then
     -- If this ticket was first until now, nobody has told the one that is.
     first_in_line(key, worker, true)
   elseif not is_queued and has_moved == 1 then
@@ -61,7 +102,7 @@ function operations.acquire_in_line(key, bucket, value, fence, ttl, arrival, wai
       redis.pcall('PUBLISH', 'redlock-proxy:v1:wake:' .. passed, key)
     end
   end
-  return refusal, fence
+  return answer, is_granted and fence
 end
 
 -- Shows that this worker lives, and renews the tickets of the first `due` keys: as long ones, if
@@ -104,8 +145,8 @@ end
 function operations.leave_line(key)
   call('ZREM', line_of(key), worker)
   call('DEL', ticket_of(key, worker))
-  first_in_line(key, worker, call('EXISTS', key) == 0)
+  first_in_line(key, worker, may_have_room(call('MGET', key)[1]))
   return DONE
 end
 
-return operations, waiters_elsewhere, allow_writes_when_full
+return operations, acquire_any, is_behind, waiters_elsewhere, allow_writes_when_full

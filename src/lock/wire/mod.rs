@@ -5,18 +5,25 @@ mod batch;
 mod hold;
 mod operation;
 mod probe;
+mod terms;
 mod token;
 
 use std::time::Duration;
 
-pub use answer::{Answer, Ending, Page, Sighting, mark_in};
+pub use answer::{Answer, Ending, Page, Seats, Sighting, holds_in, mark_in};
 pub use batch::{Batch, BatchReply};
-pub use hold::Hold;
-pub use operation::{Extension, Operation, Place, Purpose, Revision, Ticket};
+pub use hold::{Hold, SEVERAL_HOLDS};
+pub use operation::{Extension, NewHold, Operation, Place, Purpose, Revision, Scope, Ticket};
 pub use probe::{Contact, History, LAYOUT_2, ListClaim, Mode, Probe, RecordClaim, Report, Role};
+pub use terms::{HoldKind, Id, MAX_PERMITS, Tag, Terms};
 pub use token::{Key, Token, quick_hash};
 
-pub const REPAIR_SCRIPT: &str = include_str!("repair.lua");
+pub const REPAIR_SCRIPT: &str = concat!(
+    "local function load_several(...) ",
+    include_str!("several.lua"),
+    "end\n",
+    include_str!("repair.lua"),
+);
 /// A placement record's key is this, and the prefix.
 pub const PLACEMENT_RECORDS: &str = "redlock-proxy:v1:placement:";
 

@@ -2,8 +2,11 @@
 
 use std::time::Duration;
 
+use smallvec::{SmallVec, smallvec};
+
 use super::answer::Ending;
 use super::millis;
+use super::terms::{HoldKind, Id, in_hex};
 use super::token::{Key, Token};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,20 +29,60 @@ pub struct Revision([u8; 24]);
 
 impl Revision {
     pub fn new(random: [u8; 12]) -> Self {
-        let mut text = [0; 24];
-        // The lengths match, so this cannot fail.
-        let _ = hex::encode_to_slice(random, &mut text);
-        Self(text)
+        Self(in_hex(random))
+    }
+
+    /// For an attempt's reservation, since no two attempts share a token.
+    pub fn of(token: Token) -> Self {
+        Self::new(token.random())
     }
 }
 
-/// How a reservation stands to the line.
+/// How a hold that is asked for stands to the line. A party that has a hold passes any line.
 #[derive(Debug, Clone, Copy)]
 pub enum Place {
+    /// Behind whoever is in it.
     None,
-    Ticket,
-    /// It is for the holder, and passes the line.
+    Ticket(Ticket),
+    /// Behind other workers' tickets up to this time, in microseconds.
+    Arrival(u64),
+    /// Behind even an empty line.
+    Last,
+    /// Ahead of all: it is for a heal.
     Any,
+}
+
+#[derive(Clone, Copy)]
+pub struct NewHold<'a> {
+    pub token: Token,
+    /// As they are stored.
+    pub terms: &'a [u8],
+    pub owner: &'a [u8],
+    /// How many there are, for a permit.
+    pub permits: u16,
+}
+
+impl<'a> NewHold<'a> {
+    pub fn bare(token: Token) -> Self {
+        Self::with_body(token, b"")
+    }
+
+    pub fn with_body(token: Token, body: &'a [u8]) -> Self {
+        let (terms, owner) = body.split_at(token.terms_length().min(body.len()));
+        Self {
+            token,
+            terms,
+            owner,
+            permits: 0,
+        }
+    }
+}
+
+/// Which of a lock's holds an inspection shows.
+#[derive(Debug, Clone, Copy)]
+pub enum Scope {
+    Highest,
+    All,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -54,6 +97,7 @@ const HEAL_NOTE_LIFE: Duration = Duration::from_secs(60);
 /// In the order in which a run lists them.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Class {
+    ReleaseOfId,
     Release,
     Acquire { fence: u64 },
     Tombstone,
@@ -68,49 +112,76 @@ pub struct Operation {
     /// What "done" means from an extension, which spares most of them an answer of their own.
     pub extends_to: Option<Duration>,
     packed: Packer,
-    /// A release's key is listed apart from the rest of it, and ends here.
+    /// A release's key, or the tombstone of an acquire's id, is listed apart, and ends here.
     split: usize,
 }
 
 impl Operation {
-    pub fn acquire(
-        key: &Key,
-        token: Token,
-        owner: &[u8],
-        ttl: Duration,
-        ticket: Option<Ticket>,
-    ) -> Self {
-        let fence = token.fence();
-        let Some(ticket) = ticket else {
-            let mut acquire = Self::on_bucket(Class::Acquire { fence }, key);
-            let packed = &mut acquire.packed;
-            packed.hold(token, owner).fence(fence).digits(millis(ttl));
+    pub fn acquire(key: &Key, hold: NewHold<'_>, ttl: Duration, place: Place) -> Self {
+        let (token, fence) = (hold.token, hold.token.fence());
+        if matches!(place, Place::None)
+            && token.kind() == HoldKind::Exclusive
+            && !token.has_holder()
+        {
+            let mut acquire = Self::empty(Class::Acquire { fence }, key);
+            if !hold.terms.is_empty() {
+                acquire.packed.id_tombstone(hold.terms, key);
+                acquire.split = acquire.packed.0.len();
+            }
+            let packed = acquire
+                .packed
+                .text(key.bytes())
+                .digits(acquire.bucket.into());
+            packed.hold(hold).fence(fence).digits(millis(ttl));
             return acquire;
-        };
-        let args = [
-            Arg::Hold(token, owner),
+        }
+        let mut args: SmallVec<[_; 7]> = smallvec![
+            Arg::Hold(hold),
             Arg::Fence(fence),
             Arg::Digits(millis(ttl)),
-            Arg::Digits(ticket.arrival_us),
-            Arg::Digits(ticket.waiters as u64),
-            Arg::Digits(millis(ticket.lease)),
+            Arg::Number(hold.permits.into()),
         ];
+        let Place::Ticket(ticket) = place else {
+            args.push(Arg::place(place));
+            return Self::named("acquire", key, &args);
+        };
+        let ticket = [
+            ticket.arrival_us,
+            ticket.waiters as u64,
+            millis(ticket.lease),
+        ];
+        args.extend(ticket.map(Arg::Digits));
         Self::named("acquire_in_line", key, &args)
     }
 
     /// Takes or renews a place in line and no more, since no mark is below its fence.
     pub fn take_ticket(key: &Key, ticket: Ticket) -> Self {
-        let nobody = Token::new(0, false, [0; 12]);
-        Self::acquire(key, nobody, b"", ticket.lease, Some(ticket))
+        let nobody = NewHold::bare(Token::NOBODY);
+        Self::acquire(key, nobody, ticket.lease, Place::Ticket(ticket))
     }
 
     /// A master that finds no key raises its mark to `fence`.
     pub fn release(key: &Key, token: Token, fence: u64) -> Self {
-        let mut release = Self::on_key(Class::Release, key);
-        release.split = release.packed.0.len();
+        let mut release = Self::empty(Class::Release, key);
+        release.split = release.packed.text(key.bytes()).0.len();
         let (packed, bucket) = (&mut release.packed, release.bucket.into());
         packed.text(token.value_head()).number(bucket).number(fence);
         release
+    }
+
+    /// Also ends the id's other holds, and refuses its attempts for `life`.
+    pub fn release_id(key: &Key, token: Token, fence: u64, id: Id, life: Duration) -> Self {
+        let mut release = Self::release(key, token, fence);
+        release.class = Class::ReleaseOfId;
+        (release.packed.id_tombstone(&id.tag.text(), key)).digits(millis(life).max(1));
+        release
+    }
+
+    pub fn end_renewals(key: &Key, id: Id) -> Self {
+        Self {
+            class: Class::Tombstone,
+            ..Self::named("end_renewals", key, &[Arg::Text(&id.tag.text())])
+        }
     }
 
     /// One that `lasts` no time is written only beside its hold, and lasts a little longer.
@@ -150,36 +221,32 @@ impl Operation {
 
     pub fn reserve(
         key: &Key,
-        token: Token,
+        hold: NewHold<'_>,
         revision: Revision,
         life: Duration,
         place: Place,
     ) -> Self {
-        let place: &[u8] = match place {
-            Place::None => b"none",
-            Place::Ticket => b"ticket",
-            Place::Any => b"any",
-        };
         let args = [
-            Arg::Token(token),
+            Arg::Token(hold.token),
+            Arg::Text(hold.terms),
             Arg::Text(&revision.0),
             Arg::Millis(life),
-            Arg::Text(place),
+            Arg::Number(hold.permits.into()),
+            Arg::place(place),
         ];
         Self::named("reserve", key, &args)
     }
 
     pub fn confirm(
         key: &Key,
-        token: Token,
-        owner: &[u8],
+        hold: NewHold<'_>,
         ttl: Duration,
         revision: Revision,
         purpose: Purpose,
     ) -> Self {
         let args = [
-            Arg::Hold(token, owner),
-            Arg::Fence(token.fence()),
+            Arg::Hold(hold),
+            Arg::Fence(hold.token.fence()),
             Arg::Millis(ttl),
             Arg::Text(&revision.0),
             Arg::Text(match purpose {
@@ -190,8 +257,12 @@ impl Operation {
         Self::named("confirm", key, &args)
     }
 
-    pub fn withdraw(key: &Key, revision: Revision) -> Self {
-        Self::named("withdraw", key, &[Arg::Text(&revision.0)])
+    pub fn withdraw(key: &Key, token: Token, revision: Revision) -> Self {
+        Self::named(
+            "withdraw",
+            key,
+            &[Arg::Token(token), Arg::Text(&revision.0)],
+        )
     }
 
     pub fn vouch(key: &Key, token: Token) -> Self {
@@ -223,8 +294,13 @@ impl Operation {
         Self::named("leave_line", key, &[])
     }
 
-    pub fn inspect(key: &Key) -> Self {
-        Self::named("inspect", key, &[])
+    /// For `watch_life`, the masters then publish the lock's changes.
+    pub fn inspect(key: &Key, scope: Scope, watch_life: Duration) -> Self {
+        let scope: &[u8] = match scope {
+            Scope::Highest => b"highest",
+            Scope::All => b"all",
+        };
+        Self::named("inspect", key, &[Arg::Text(scope), Arg::Millis(watch_life)])
     }
 
     pub fn list(cursor: u64, pattern: &[u8], page_size: usize) -> Self {
@@ -235,7 +311,10 @@ impl Operation {
 
     /// What ends a lock goes to every master, whatever its standing, and is safe to send twice.
     pub fn ends_a_lock(&self) -> bool {
-        matches!(self.class, Class::Release | Class::Tombstone)
+        matches!(
+            self.class,
+            Class::ReleaseOfId | Class::Release | Class::Tombstone
+        )
     }
 
     /// What goes in the run's list of keys, and what follows that list.
@@ -243,9 +322,8 @@ impl Operation {
         self.packed.0.split_at(self.split)
     }
 
-    fn on_key(class: Class, key: &Key) -> Self {
-        let mut packed = Packer(Vec::with_capacity(key.bytes().len() + 128));
-        packed.text(key.bytes());
+    fn empty(class: Class, key: &Key) -> Self {
+        let packed = Packer(Vec::with_capacity(2 * key.bytes().len() + 192));
         Self {
             class,
             bucket: key.bucket(),
@@ -255,25 +333,24 @@ impl Operation {
         }
     }
 
-    fn on_bucket(class: Class, key: &Key) -> Self {
-        let mut operation = Self::on_key(class, key);
-        operation.packed.digits(operation.bucket.into());
-        operation
-    }
-
     /// A call of the function of that name in `lines.lua` or `holds.lua`.
     fn named(name: &str, key: &Key, args: &[Arg<'_>]) -> Self {
-        let mut operation = Self::on_bucket(Class::Other, key);
-        let packed = operation.packed.text(name).number(args.len() as u64);
+        let mut operation = Self::empty(Class::Other, key);
+        let packed = operation.packed.text(key.bytes());
+        packed
+            .digits(operation.bucket.into())
+            .text(name)
+            .number(args.len() as u64);
         for arg in args {
             match *arg {
                 Arg::Text(text) => packed.text(text),
                 Arg::Keys(keys) => packed.keys(keys),
                 Arg::Digits(number) => packed.digits(number),
+                Arg::Number(number) => packed.number(number),
                 Arg::Millis(time) => packed.number(millis(time)),
                 Arg::Fence(fence) => packed.fence(fence),
                 Arg::Token(token) => packed.text(token.text()),
-                Arg::Hold(token, owner) => packed.hold(token, owner),
+                Arg::Hold(hold) => packed.hold(hold),
             };
         }
         operation
@@ -285,11 +362,24 @@ enum Arg<'a> {
     Text(&'a [u8]),
     Keys(&'a [Key]),
     Digits(u64),
+    Number(u64),
     Millis(Duration),
     Fence(u64),
     Token(Token),
     /// The value of a lock's key.
-    Hold(Token, &'a [u8]),
+    Hold(NewHold<'a>),
+}
+
+impl Arg<'_> {
+    fn place(place: Place) -> Self {
+        match place {
+            Place::None => Self::Text(b"none"),
+            Place::Ticket(_) => Self::Text(b"ticket"),
+            Place::Arrival(time_us) => Self::Digits(time_us),
+            Place::Last => Self::Text(b"last"),
+            Place::Any => Self::Text(b"any"),
+        }
+    }
 }
 
 /// Writes MessagePack values. Writing to memory cannot fail.
@@ -324,8 +414,12 @@ impl Packer {
         self.pieces(&[[b'0'; 16].get(digits.len()..).unwrap_or_default(), digits])
     }
 
-    fn hold(&mut self, token: Token, owner: &[u8]) -> &mut Self {
-        self.pieces(&[&token.value_head(), owner])
+    fn hold(&mut self, hold: NewHold<'_>) -> &mut Self {
+        self.pieces(&[&hold.token.value_head(), hold.terms, hold.owner])
+    }
+
+    fn id_tombstone(&mut self, tag: &[u8], key: &Key) -> &mut Self {
+        self.pieces(&[b"redlock-proxy:v2:ended:", tag, b":", key.bytes()])
     }
 
     fn pieces(&mut self, pieces: &[&[u8]]) -> &mut Self {

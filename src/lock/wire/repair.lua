@@ -40,10 +40,7 @@ elseif repairer ~= '' then
   call('HSET', STATE, REPAIRER, string.format('%s %.0f', repairer, now + claim_life))
 end
 
-local function is_proxys(value)
-  local token = string.match(value or '', '^([0-9a-f]+)[|?]')
-  return token and #token == 40
-end
+local several = load_several()
 
 local steps = {}
 
@@ -66,18 +63,39 @@ function steps.times()
   return reply
 end
 
--- Takes a key, a value and when that expires, again and again. An empty value drops the hold.
+-- For each key, its holds' values and times left in turn. It stops early if they are many.
+function steps.holds()
+  local reply, length = {}, 0
+  for at = FIRST, #ARGV do
+    reply[#reply + 1] = several.values(several.open(ARGV[at], call('MGET', ARGV[at])[1]))
+    length = length + #reply[#reply]
+    if length > 2000 then
+      break
+    end
+  end
+  return reply
+end
+
+-- Takes a key, a hold's value and when that expires, again and again. An expiry of 0 takes that
+-- hold back, and an empty value drops all that the key has.
 function steps.write()
   call('HDEL', STATE, KEPT)
   for at = FIRST, #ARGV, 3 do
     local key, value, expiry = ARGV[at], ARGV[at + 1], ARGV[at + 2]
-    local is_wanted = value ~= ''
-    if not (is_wanted and call('SET', key, value, 'NX', 'PXAT', expiry)) then
-      if is_proxys(call('MGET', key)[1]) then
-        call('DEL', key)
+    if expiry == '0' or not call('SET', key, value, 'NX', 'PXAT', expiry) then
+      local holds = several.open(key, call('MGET', key)[1])
+      local failure
+      if not holds then
+        failure = expiry ~= '0' and 'ERR another program has a key there that a lock needs'
+      elseif value == '' then
+        call('DEL', key, holds.index)
+      elseif expiry - now > 0 then
+        failure = several.put(holds, value, expiry - now)
+      elseif several.find(holds, value) then
+        several.remove(holds, { several.find(holds, value) })
       end
-      if is_wanted and not call('SET', key, value, 'NX', 'PXAT', expiry) then
-        return { err = 'ERR another program has a key there that a lock needs' }
+      if failure then
+        return { err = failure }
       end
     end
   end
@@ -87,9 +105,12 @@ end
 -- Takes a key, a confirmed hold, and the same as a copy, again and again.
 function steps.demote()
   for at = FIRST, #ARGV, 3 do
-    local key = ARGV[at]
-    if call('MGET', key)[1] == ARGV[at + 1] then
-      call('SET', key, ARGV[at + 2], 'PX', math.max(call('PTTL', key), 1))
+    local holds = several.open(ARGV[at], call('MGET', ARGV[at])[1])
+    local hold = holds and several.find(holds, ARGV[at + 1])
+    local failure = hold and hold.value == ARGV[at + 1]
+      and several.put(holds, ARGV[at + 2], math.max(hold.left, 1))
+    if failure then
+      return { err = failure }
     end
   end
   return 0

@@ -4,6 +4,8 @@ use std::fmt;
 use std::hash::{BuildHasher, Hash};
 use std::rc::Rc;
 
+use super::terms::{HoldKind, Id, TAG_LENGTH, TENURE_LENGTH, Terms};
+
 /// The proxy's own keys start with this, so no lock's may.
 pub const RESERVED_PREFIX: &[u8] = b"redlock-proxy:";
 /// Part of the stored layout: every proxy must put a key in the same bucket.
@@ -13,7 +15,10 @@ const OWNER_SEPARATOR: u8 = b'|';
 /// In place of that, in a hold that blocks rivals but cannot be extended.
 const UNCONFIRMED: u8 = b'?';
 const KEEPALIVE_FLAG: u8 = 1;
-const SEVERAL_FLAG: u8 = 0x80;
+const ID_FLAG: u8 = 2;
+const HOLDER_FLAG: u8 = 4;
+const SHARED_FLAG: u8 = 0x10;
+const PERMIT_FLAG: u8 = 0x20;
 
 /// `<prefix><name>`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -43,11 +48,15 @@ pub fn quick_hash(value: impl Hash) -> u64 {
     rustc_hash::FxBuildHasher.hash_one(value)
 }
 
-/// In hex: a byte of flags, the fence in seven bytes, and twelve random ones.
+/// In hex: a byte of flags, the fence in seven bytes, and twelve random ones. A permit has its seat
+/// in the first two of those.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Token([u8; TOKEN_BYTES / 2]);
 
 impl Token {
+    /// No hold has it.
+    pub const NOBODY: Self = Self([0; TOKEN_BYTES / 2]);
+
     pub fn new(fence: u64, keepalive: bool, random: [u8; 12]) -> Self {
         let mut bytes = [0; TOKEN_BYTES / 2];
         bytes[..8].copy_from_slice(&fence.to_be_bytes());
@@ -56,15 +65,33 @@ impl Token {
         Self(bytes)
     }
 
-    /// For a copy that stands for several holds. No client is given it.
-    pub fn for_several(random: [u8; 12]) -> Self {
-        let mut token = Self::new(0, false, random);
-        token.0[0] = SEVERAL_FLAG;
-        token
+    /// `seat` counts only for a permit.
+    pub fn on_terms(mut self, terms: &Terms, seat: u16) -> Self {
+        self.0[0] |= terms.id.map_or(0, |_| ID_FLAG) | terms.holder.map_or(0, |_| HOLDER_FLAG);
+        match terms.kind {
+            HoldKind::Exclusive => {}
+            HoldKind::Shared => self.0[0] |= SHARED_FLAG,
+            HoldKind::Permit => {
+                self.0[0] |= PERMIT_FLAG;
+                self.0[8..10].copy_from_slice(&seat.to_be_bytes());
+            }
+        }
+        self
     }
 
-    pub fn stands_for_several(&self) -> bool {
-        self.0[0] == SEVERAL_FLAG
+    pub fn with_fence(mut self, fence: u64) -> Self {
+        self.0[1..8].copy_from_slice(&fence.to_be_bytes()[1..]);
+        self
+    }
+
+    /// Takes a token as clients have it: one that was granted for an ID ends with that.
+    pub fn parse_with_id(text: &[u8]) -> Option<(Self, Option<Id>)> {
+        let (token, id) = text.split_at_checked(TOKEN_BYTES)?;
+        let token = Self::parse(token)?;
+        match id {
+            [] => Some((token, None)),
+            _ => Some((token, Some(Id::parse(id).filter(|_| token.has(ID_FLAG))?))),
+        }
     }
 
     /// `None` for text that no proxy could have given out.
@@ -72,12 +99,6 @@ impl Token {
         let mut token = Self([0; TOKEN_BYTES / 2]);
         hex::decode_to_slice(text, &mut token.0).ok()?;
         (!text.iter().any(u8::is_ascii_uppercase)).then_some(token)
-    }
-
-    /// Splits a lock key's value into its token and owner. `None` for a foreign value.
-    pub fn from_value(value: &[u8]) -> Option<(Self, &[u8])> {
-        let (token, rest) = value.split_at_checked(TOKEN_BYTES)?;
-        Some((Self::parse(token)?, rest.strip_prefix(&[OWNER_SEPARATOR])?))
     }
 
     /// Whether a value that starts so is a proxy's, confirmed or not.
@@ -88,7 +109,7 @@ impl Token {
         )
     }
 
-    /// A lock key's value is this, followed by the owner.
+    /// A lock key's value is this, followed by the terms and the owner.
     pub fn value_head(&self) -> [u8; TOKEN_BYTES + 1] {
         let mut head = [OWNER_SEPARATOR; TOKEN_BYTES + 1];
         head[..TOKEN_BYTES].copy_from_slice(&self.text());
@@ -109,7 +130,42 @@ impl Token {
     }
 
     pub fn is_keepalive(&self) -> bool {
-        self.0[0] & KEEPALIVE_FLAG != 0
+        self.has(KEEPALIVE_FLAG)
+    }
+
+    pub fn has_holder(&self) -> bool {
+        self.has(HOLDER_FLAG)
+    }
+
+    /// Whether its hold stands beside no other.
+    pub fn is_plain(&self) -> bool {
+        !self.has(!KEEPALIVE_FLAG)
+    }
+
+    pub fn kind(&self) -> HoldKind {
+        match (self.has(PERMIT_FLAG), self.has(SHARED_FLAG)) {
+            (true, _) => HoldKind::Permit,
+            (false, true) => HoldKind::Shared,
+            (false, false) => HoldKind::Exclusive,
+        }
+    }
+
+    pub fn seat(&self) -> Option<u16> {
+        (self.has(PERMIT_FLAG)).then(|| u16::from_be_bytes([self.0[8], self.0[9]]))
+    }
+
+    /// Of what its hold has before the owner.
+    pub fn terms_length(&self) -> usize {
+        usize::from(self.has(HOLDER_FLAG)) * (TAG_LENGTH + TENURE_LENGTH)
+            + usize::from(self.has(ID_FLAG)) * TAG_LENGTH
+    }
+
+    pub(super) fn random(&self) -> [u8; 12] {
+        std::array::from_fn(|index| self.0[8 + index])
+    }
+
+    fn has(&self, flags: u8) -> bool {
+        self.0[0] & flags != 0
     }
 }
 
@@ -136,9 +192,25 @@ mod tests {
             (token.fence(), token.is_keepalive()),
             (1_798_171_377_000_123, true)
         );
-        let value = [&token.value_head()[..], b"a|b"].concat();
-        assert_eq!(Token::from_value(&value), Some((token, &b"a|b"[..])));
-        assert_eq!(Token::from_value(text), None);
+        assert_eq!(token.value_head()[40], b'|');
+        let terms = |kind| Terms {
+            kind,
+            id: Some(Id::of(b"a")),
+            ..Terms::default()
+        };
+        let (shared, permit) = (terms(HoldKind::Shared), terms(HoldKind::Permit));
+        assert!(
+            token
+                .on_terms(&shared, 258)
+                .text()
+                .starts_with(b"1306636d662bdebb6162")
+        );
+        assert!(
+            token
+                .on_terms(&permit, 258)
+                .text()
+                .starts_with(b"2306636d662bdebb0102")
+        );
         assert_eq!(Key::new(b"1234", b"56789").bucket(), 0xcbf4_3926 % 4096);
     }
 }

@@ -58,6 +58,11 @@ impl Rule {
         self
     }
 
+    pub const fn on_every_name(mut self) -> Self {
+        self.after_start_of |= UNLOCK | OTHER_LOCK;
+        self
+    }
+
     pub fn is_unlock(self) -> bool {
         self.kind == UNLOCK
     }

@@ -236,7 +236,7 @@ impl Work {
                 Some(early) => *early = Some(reply.frame),
                 None => self.replies.fill(number, reply.frame),
             }
-            self.locks_held += usize::from(reply.grant.is_some());
+            self.locks_held += reply.grant.as_ref().map_or(0, |it| it.lock_count());
             self.undelivered_grants
                 .extend(reply.grant.map(|grant| (number, grant)));
             self.has_progressed = true;
@@ -274,8 +274,21 @@ impl Work {
 
 pub fn rule_of(command: &lock::Command) -> Rule {
     let rule = match command.verb() {
-        Verb::Lock { waits: false } => Rule::LOCK,
-        Verb::Lock { waits: true } => Rule::WAITING_LOCK,
+        Verb::Lock {
+            waits,
+            has_several_names,
+        } => {
+            let rule = if waits {
+                Rule::WAITING_LOCK
+            } else {
+                Rule::LOCK
+            };
+            if has_several_names {
+                rule.on_every_name()
+            } else {
+                rule
+            }
+        }
         Verb::Unlock => Rule::UNLOCK,
         Verb::Other => Rule::OTHER_LOCK,
     };

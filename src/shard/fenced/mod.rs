@@ -1,4 +1,4 @@
-//! FENCED: runs a command unless its shard has seen a higher fence.
+//! FENCED, FENCED_RO and FENCEDALL: run a command unless its shard has seen a higher fence.
 //!
 //! A reply that passes through Lua is often not the native one. So only the commands whose replies
 //! are known to survive run inside the script that checks the fence. Any other runs in a
@@ -8,9 +8,10 @@
 //! In a Cluster, a script that names a missing key is put off while its slot is on the move. The
 //! tripwire thus also keeps a check from running apart from its marks.
 
+mod fences;
+
 use std::rc::Rc;
 use std::sync::{Arc, LazyLock};
-use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -18,7 +19,7 @@ use crate::backend::{Framing, Outcome, Recipient, ReplyTo};
 use crate::command::{Route, Spec};
 use crate::config::CrossShard;
 use crate::metrics::PoolMetrics;
-use crate::resp::{Request, encode, parse_integer};
+use crate::resp::{Request, encode};
 use crate::shard::cluster::Redirects;
 use crate::shard::dedicated::Dedicated;
 use crate::shard::merge::is_error;
@@ -26,12 +27,10 @@ use crate::shard::routing::Layout;
 use crate::shard::routing::Node;
 use crate::shard::routing::SendOptions;
 use crate::shard::{Answer, Forwarder, Place, Refusal, Stop};
+use fences::Fences;
 
 /// A stored format: a new layout needs a new name, and must go on honouring this one.
 const MARKS: &str = "fences:v1";
-const MAX_NAME_BYTES: usize = 1024;
-/// How far a fence may lead the proxy's fence clock: more than clocks are off, less than a typo.
-const MAX_LEAD: Duration = Duration::from_secs(15 * 60);
 /// Lua's `unpack` fails near 8,000 values.
 const MAX_SCRIPTED_ARGS: usize = 4000;
 /// A tripped transaction is checked again. It is then STALE, unless the marks were erased or the
@@ -50,8 +49,7 @@ fn without_comments(lua: &str) -> String {
 }
 
 pub struct Fenced {
-    name: Vec<u8>,
-    fence: String,
+    fences: Fences,
     /// Empty in a pool that has none.
     namespace: String,
     spec: &'static Spec,
@@ -61,10 +59,8 @@ pub struct Fenced {
 impl Fenced {
     /// The command that a FENCED request carries.
     pub fn command_in(request: &Request) -> Result<Request, Refusal> {
-        if request.count() < 4 {
-            return Err(misuse("wrong number of arguments for 'fenced' command"));
-        }
-        Ok(Request::from_args(&request.args(3).collect::<Vec<_>>()))
+        let args = request.args(Fences::command_start(request)?);
+        Ok(Request::from_args(&args.collect::<Vec<_>>()))
     }
 
     /// `spec` and `command` are what `request` carries.
@@ -75,21 +71,7 @@ impl Fenced {
         fence_clock: u64,
         namespace: Option<&str>,
     ) -> Result<Self, Refusal> {
-        let name = request.arg(1).unwrap_or_default();
-        if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
-            return Err(misuse(&format!(
-                "a lock's name has 1 to {MAX_NAME_BYTES} bytes"
-            )));
-        }
-        let fence = request.arg(2).and_then(parse_integer);
-        let fence = fence.and_then(|fence| u64::try_from(fence).ok());
-        let fence = fence.ok_or_else(|| misuse("the fence must be the integer that LOCK gave"))?;
-        if fence > fence_clock.saturating_add(MAX_LEAD.as_micros() as u64) {
-            return Err(encode::error(format!(
-                "ERR fence {fence} is far ahead of any that LOCK can have given, and would shut \
-                 out every holder"
-            )));
-        }
+        let fences = Fences::parse(request, fence_clock)?;
         let is_data = matches!(spec.route, Route::Keyed | Route::Split(_) | Route::Blocking);
         if !is_data || spec.blocks(&command) || spec.keys(&command).is_empty() {
             return Err(encode::error(format!(
@@ -98,14 +80,32 @@ impl Fenced {
                 spec.name
             )));
         }
-        let (name, fence) = (name.to_vec(), fence.to_string());
+        if fences.is_for_reading && !spec.only_reads() {
+            return Err(encode::error(format!(
+                "ERR FENCED_RO cannot run '{}', which may write; use FENCED under an exclusive lock",
+                spec.name
+            )));
+        }
         Ok(Self {
-            name,
-            fence,
+            fences,
             namespace: namespace.unwrap_or_default().to_owned(),
             spec,
             command,
         })
+    }
+
+    /// Of the locks.
+    pub fn names(&self) -> impl Iterator<Item = &[u8]> {
+        self.fences.list.iter().map(|(name, _)| &name[..])
+    }
+
+    pub fn count_in(&self, forwarder: &Forwarder) {
+        let metrics = &forwarder.shards.metrics;
+        if self.fences.is_for_reading {
+            metrics.fenced_reads.increment();
+        } else if self.fences.list.len() > 1 {
+            metrics.fenced_under_several.increment();
+        }
     }
 
     /// If so, it is a [`crate::shard::Job`]. If not, it needs [`Self::transact`].
@@ -186,7 +186,8 @@ impl Fenced {
     /// that came before the watch did.
     fn opening(&self, layout: &Layout, place: Place) -> Vec<Bytes> {
         let check = self.script(layout, place, std::iter::empty());
-        let watch = encode::command(&[b"WATCH", &self.tripwire(layout, place)[..]]);
+        let watch = [vec![b"WATCH".to_vec()], self.tripwires(layout, place)].concat();
+        let watch = encode::command(&watch);
         vec![check.clone(), watch, check, encode::command(&["MULTI"])]
     }
 
@@ -196,28 +197,35 @@ impl Fenced {
         place: Place,
         command: impl Iterator<Item = &'a [u8]>,
     ) -> Bytes {
-        let (marks, tripwire) = (layout.own_key(MARKS, place), self.tripwire(layout, place));
-        let key_count = (2 + self.keys().count()).to_string();
+        let (marks, tripwires) = (layout.own_key(MARKS, place), self.tripwires(layout, place));
+        let key_count = (1 + tripwires.len() + self.keys().count()).to_string();
+        let lock_count = tripwires.len().to_string();
         let script = match self.namespace.is_empty() {
             true => &*SCRIPT,
             false => &*NAMESPACE_SCRIPT,
         };
         let mut args = vec![b"EVAL", script.as_bytes(), key_count.as_bytes()];
-        args.extend([marks.as_bytes(), &tripwire].into_iter().chain(self.keys()));
-        args.extend([&self.name, self.fence.as_bytes(), self.namespace.as_bytes()]);
+        args.push(marks.as_bytes());
+        args.extend(tripwires.iter().map(Vec::as_slice).chain(self.keys()));
+        let access = if self.fences.is_for_reading {
+            "read"
+        } else {
+            "write"
+        };
+        args.extend([&self.namespace, access, &lock_count].map(str::as_bytes));
+        for (name, fence) in &self.fences.list {
+            args.extend([name, fence.as_bytes()]);
+        }
         for arg in command {
             args.push(arg);
         }
         encode::command(&args)
     }
 
-    fn tripwire(&self, layout: &Layout, place: Place) -> Vec<u8> {
-        [
-            layout.own_key(MARKS, place).as_bytes(),
-            b":tripwire:",
-            &self.name,
-        ]
-        .concat()
+    fn tripwires(&self, layout: &Layout, place: Place) -> Vec<Vec<u8>> {
+        let marks = layout.own_key(MARKS, place);
+        let tripwire = |name| [marks.as_bytes(), b":tripwire:", name].concat();
+        self.names().map(tripwire).collect()
     }
 
     fn keys(&self) -> impl Iterator<Item = &[u8]> {
@@ -257,10 +265,4 @@ fn is_stale(reply: &[u8]) -> bool {
 fn counted(metrics: &PoolMetrics, reply: Bytes) -> Bytes {
     metrics.stale_refusals.add(is_stale(&reply).into());
     reply
-}
-
-fn misuse(fault: &str) -> Refusal {
-    encode::error(format!(
-        "ERR {fault}; the form is FENCED name fence command [arg ...]"
-    ))
 }

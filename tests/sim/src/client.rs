@@ -6,7 +6,7 @@ use redlock_proxy::resp::Value;
 
 use crate::executor::{MS, Micros};
 use crate::fleet::Fleet;
-use crate::history::{Broken, Hold, NAMES};
+use crate::history::{Broken, EndedId, Hold, Kind, NAMES, Terms};
 use crate::proxy::Connection;
 use crate::scenario::Fault;
 
@@ -27,10 +27,28 @@ impl Client {
         ttl: Micros,
         options: &str,
     ) -> Result<usize, Option<Value>> {
+        let (names, terms) = ([self.name], Terms::default());
+        let holds = self.lock_all(via, &names, ttl, &terms, options).await?;
+        Ok(holds[0])
+    }
+
+    /// A hold for each name.
+    pub async fn lock_all(
+        &self,
+        via: &Connection,
+        names: &[usize],
+        ttl: Micros,
+        terms: &Terms,
+        options: &str,
+    ) -> Result<Vec<usize>, Option<Value>> {
         let (world, asked) = (&self.fleet.world, self.fleet.world.now());
-        let reply = self
-            .call(via, "LOCK", &format!(" {}{options}", ttl / MS))
-            .await;
+        let more: String = (names[1..].iter().flat_map(|it| [" ", NAMES[*it].name])).collect();
+        let verb = match names.len() {
+            1 => "LOCK".to_owned(),
+            count => format!("LOCKALL {count}"),
+        };
+        let rest = format!("{more} {}{options}{}", ttl / MS, options_of(terms));
+        let reply = self.call(via, &verb, names[0], &rest).await;
         let Some(Value::Array(parts)) = &reply else {
             return Err(reply);
         };
@@ -47,8 +65,10 @@ impl Client {
         let waited = via.proxy().clock.get().true_time(*waited as u64 * MS);
         let end = asked + waited + *validity as u64 * MS;
         let hold = Hold {
-            name: self.name,
-            token: String::from_utf8_lossy(token).into_owned(),
+            name: names[0],
+            token: String::from_utf8_lossy(&token[..40]).into_owned(),
+            whole_token: String::from_utf8_lossy(token).into_owned(),
+            terms: *terms,
             fence: *fence as u64,
             asked,
             granted: world.now(),
@@ -70,21 +90,32 @@ impl Client {
             );
         }
         self.check_timeliness(&hold.title(), ttl, *validity, via);
-        let holds = &mut world.history.borrow_mut().holds;
-        holds.push(hold);
-        Ok(holds.len() - 1)
+        let record = |&name: &usize| {
+            if self.recent_end(name, terms, asked).is_some() {
+                world.report(Broken::EndedIdForgotten, hold.title());
+            }
+            let history = &mut *world.history.borrow_mut();
+            let is_own = |it: &&EndedId| it.name == name && Some(it.id) == terms.id;
+            let given_up = history.ended_ids.iter().find(is_own).map(|it| it.sent);
+            history.holds.push(Hold {
+                name,
+                given_up,
+                ..hold.clone()
+            });
+            history.holds.len() - 1
+        };
+        Ok(names.iter().map(record).collect())
     }
 
     pub async fn extend(&self, via: &Connection, hold: usize, time: Micros, option: &str) -> bool {
-        let (sent, token) = (
-            self.fleet.world.now(),
-            self.with(hold, |it| it.token.clone()),
-        );
+        let sent = self.fleet.world.now();
+        let (name, token) = self.with(hold, |it| (it.name, it.whole_token.clone()));
         self.with(hold, |hold| hold.refused = None);
         let reply = self
             .call(
                 via,
                 "EXTEND",
+                name,
                 &format!(" {token} {}{option}", time / MS + 1),
             )
             .await;
@@ -100,19 +131,73 @@ impl Client {
     }
 
     pub async fn unlock(&self, via: &Connection, hold: usize) {
-        let token = self.with(hold, |hold| {
+        let (name, terms, token) = self.with(hold, |hold| {
             hold.given_up.get_or_insert(self.fleet.world.now());
-            hold.token.clone()
+            (hold.name, hold.terms, hold.whole_token.clone())
         });
-        let reply = self.call(via, "UNLOCK", &format!(" {token}")).await;
-        self.with(hold, |hold| {
-            hold.is_released |= reply == Some(Value::Integer(1))
+        let is_released = self.end(via, name, &terms, &format!(" {token}")).await;
+        self.with(hold, |hold| hold.is_released |= is_released);
+    }
+
+    pub async fn cancel(&self, via: &Connection, name: usize, terms: &Terms) {
+        let id = terms.id.expect("only an id can be cancelled");
+        self.end(via, name, terms, &format!(" ID {id}")).await;
+    }
+
+    /// Sends an UNLOCK, and tells whether it was answered with 1.
+    async fn end(&self, via: &Connection, name: usize, terms: &Terms, rest: &str) -> bool {
+        let (world, sent) = (&self.fleet.world, self.fleet.world.now());
+        let record = terms.id.map(|id| {
+            let history = &mut *world.history.borrow_mut();
+            let own = history
+                .holds
+                .iter_mut()
+                .filter(|it| (it.name, it.terms.id) == (name, terms.id));
+            own.for_each(|hold| _ = hold.given_up.get_or_insert(sent));
+            history.ended_ids.push(EndedId {
+                name,
+                id,
+                sent,
+                answered: None,
+            });
+            history.ended_ids.len() - 1
         });
+        let Some(Value::Integer(reply)) = self.call(via, "UNLOCK", name, rest).await else {
+            return false;
+        };
+        // A first answer of 1 may rest on fewer than a quorum, if the others were silent.
+        let is_sure = world.scenario.is_faultless();
+        if reply == 0 && is_sure && self.recent_end(name, terms, sent) == Some(true) {
+            world.report(Broken::EndedIdForgotten, format!("UNLOCK{rest} got 0"));
+        }
+        if let Some(record) = record {
+            world.history.borrow_mut().ended_ids[record].answered = Some((world.now(), reply == 1));
+        }
+        reply == 1
+    }
+
+    /// The answer to this id's first UNLOCK, if that came before `asked` and must still be known.
+    fn recent_end(&self, name: usize, terms: &Terms, asked: Micros) -> Option<bool> {
+        let (world, scenario, id) = (&self.fleet.world, &self.fleet.world.scenario, terms.id?);
+        let life = scenario
+            .all_settings()
+            .map(|it| it.max_ttl.min(10_000 * MS))
+            .min()?
+            * 98
+            / 100;
+        let history = world.history.borrow();
+        let first = history
+            .ended_ids
+            .iter()
+            .find(|it| (it.name, it.id) == (name, id))?;
+        let (at, was_held) = first.answered?;
+        let is_kept = !scenario.loses_data() && !scenario.changes_list() && !scenario.clocks_jump();
+        (is_kept && at < asked && world.now() + MS < first.sent + life).then_some(was_held)
     }
 
     pub async fn break_lock(&self, via: &Connection) {
         let (world, sent) = (&self.fleet.world, self.fleet.world.now());
-        self.call(via, "LOCKBREAK", "").await;
+        self.call(via, "LOCKBREAK", self.name, "").await;
         world
             .history
             .borrow_mut()
@@ -134,9 +219,9 @@ impl Client {
         }
     }
 
-    async fn call(&self, via: &Connection, verb: &str, rest: &str) -> Option<Value> {
+    async fn call(&self, via: &Connection, verb: &str, name: usize, rest: &str) -> Option<Value> {
         let (world, title) = (&self.fleet.world, &self.title);
-        let command = format!("{verb} {}{rest}", NAMES[self.name].name);
+        let command = format!("{verb} {}{rest}", NAMES[name].name);
         let proxy = via.proxy().index;
         world.note(|| format!("{title} sends to proxy {proxy}: {}", shortened(&command)));
         let reply = via.call(&command).await;
@@ -144,6 +229,7 @@ impl Client {
         if let Some(Value::Error(text)) = &reply
             && !text.starts_with("NOQUORUM")
             && !text.contains("max_ttl")
+            && !text.contains("was ended by an UNLOCK")
         {
             world.report(Broken::IllegalReply, format!("{command} got {text}"));
         }
@@ -151,10 +237,25 @@ impl Client {
     }
 }
 
+fn options_of(terms: &Terms) -> String {
+    let kind = match terms.kind {
+        Kind::Exclusive => None,
+        Kind::Shared => Some(" SHARED".to_owned()),
+        Kind::Permit(permits) => Some(format!(" PERMITS {permits}")),
+    };
+    let id = terms.id.map(|id| format!(" ID {id}"));
+    let holder = terms.holder.map(|holder| format!(" HOLDER {holder}"));
+    [kind, id, holder].into_iter().flatten().collect()
+}
+
 fn shortened(text: &str) -> String {
-    let words = text
-        .split(' ')
-        .map(|word| if word.len() == 40 { &word[34..] } else { word });
+    let words = text.split(' ').map(|word| {
+        if word.len() >= 40 {
+            &word[34..40]
+        } else {
+            word
+        }
+    });
     words.collect::<Vec<_>>().join(" ")
 }
 

@@ -41,14 +41,56 @@ pub struct History {
     pub holds: Vec<Hold>,
     /// The name, and when each LOCKBREAK was sent and was over.
     pub breaks: Vec<(usize, Micros, Micros)>,
+    pub ended_ids: Vec<EndedId>,
     /// Those that were plain to see as they happened.
     pub violations: Vec<Violation>,
+}
+
+/// An UNLOCK that was meant to end an id.
+#[derive(Debug)]
+pub struct EndedId {
+    pub name: usize,
+    pub id: usize,
+    pub sent: Micros,
+    /// When it was answered with 1 or 0, and whether with 1.
+    pub answered: Option<(Micros, bool)>,
+}
+
+#[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Exclusive,
+    Shared,
+    Permit(usize),
+}
+
+#[derive(Debug, Default, Clone, Copy)]
+pub struct Terms {
+    pub kind: Kind,
+    pub id: Option<usize>,
+    pub holder: Option<usize>,
+}
+
+impl Terms {
+    pub fn is_same_party(&self, other: &Self) -> bool {
+        self.id.is_some() && self.id == other.id
+            || self.holder.is_some() && self.holder == other.holder
+    }
+
+    /// Permits are counted apart.
+    pub fn excludes(&self, other: &Self) -> bool {
+        !self.is_same_party(other) && (self.kind != other.kind || self.kind == Kind::Exclusive)
+    }
 }
 
 #[derive(Debug, Default, Clone)]
 pub struct Hold {
     pub name: usize,
+    /// As the masters have it.
     pub token: String,
+    /// As its client has it.
+    pub whole_token: String,
+    pub terms: Terms,
     pub fence: u64,
     pub asked: Micros,
     pub granted: Micros,
@@ -81,6 +123,7 @@ impl Hold {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Broken {
     TwoHolders,
+    TooManyPermits,
     ExtendSpansGrant,
     FallingFence,
     /// Far enough ahead of the masters' clocks that a loss of data could make it fall.
@@ -102,6 +145,10 @@ pub enum Broken {
     ValidKeyDeleted,
     /// A lock that was granted during a rejoin has not reached that master.
     LeftOnBareQuorum,
+    NestedFenceDiffers,
+    /// An id was granted after its UNLOCK, or a repeat of that UNLOCK was answered with 0.
+    EndedIdForgotten,
+    WatcherNotTold,
     ReleasedLockLeft,
     RefusedExtendLeft,
     AttemptLeft,

@@ -27,19 +27,17 @@ pub async fn watch(fleet: Rc<Fleet>) {
 /// `written` has each copy, and whether it was stale: no other master had it when it was written.
 pub fn after_step(fleet: &Fleet, master: usize, step: &[u8], written: &mut Vec<(Stored, bool)>) {
     let (world, master) = (&fleet.world, &fleet.masters[master]);
-    for name in world.names.iter().copied() {
-        let Some(stored @ (value, _)) = &master.lock(name) else {
-            continue;
-        };
-        let has_it =
-            |other: &&Rc<Master>| other.lock(name).is_some_and(|it| it.0[..40] == value[..40]);
+    for (name, stored) in master.all_holds() {
+        let (stored, value) = (&stored, &stored.0);
+        let has_it = |other: &&Rc<Master>| other.value_of(name, value).is_some();
         let is_alone = fleet.masters.iter().filter(has_it).count() == 1;
         if step == b"write" && written.iter().all(|(earlier, _)| earlier != stored) {
-            written.push((stored.clone(), is_alone && !is_for_several(value)));
+            written.push((stored.clone(), is_alone));
         }
         let is_stale = written.contains(&(stored.clone(), true));
-        let is_released =
-            |hold: &Hold| hold.is_released && value.starts_with(hold.token.as_bytes());
+        let is_released = |hold: &Hold| {
+            hold.is_released && hold.name == name && value.starts_with(hold.token.as_bytes())
+        };
         if step == b"admit"
             && (is_stale || master.restored.borrow().contains(stored))
             && is_alone
@@ -87,35 +85,30 @@ fn fault_of(
 ) -> Option<(Broken, String)> {
     let (world, history) = (&fleet.world, fleet.world.history.borrow());
     let holds = || history.holds.iter().filter(|hold| hold.name == name);
-    let value_of = |master: &Master| master.lock(name).unwrap_or_default().0;
-    let values: Vec<_> = voters.iter().map(|master| value_of(master)).collect();
-    let (last_asked, highest) = (
-        holds().map(|it| it.asked).max()?,
-        holds().max_by_key(|it| it.fence)?,
-    );
+    let stored: Vec<_> = voters.iter().map(|master| master.holds(name)).collect();
+    let highest = holds().max_by_key(|it| it.fence)?;
     for hold in holds() {
-        let has = |value: &[u8]| value.starts_with(hold.token.as_bytes());
+        let state_in = |holds: &[Stored]| {
+            let own = holds
+                .iter()
+                .find(|it| it.0.starts_with(hold.token.as_bytes()));
+            own.map(|(value, _)| value[40])
+        };
+        let states = stored.iter().map(|holds| state_in(holds));
         if hold.is_valid_at(world.now()) {
-            let lacking = voters.iter().zip(&values);
-            let lacking = lacking.filter(|(_, value)| !has(value) && !is_for_several(value));
-            if lacking.clone().any(|(master, _)| master.owes(hold)) {
+            if voters.iter().any(|master| master.owes(hold)) {
                 return Some((Broken::EarlyVote, hold.title()));
-            } else if lacking.count() >= quorum {
+            } else if states.clone().filter(Option::is_none).count() >= quorum {
                 return Some((Broken::LeaseUnprotected, hold.title()));
             }
         }
-        let confirmed = values
-            .iter()
-            .filter(|value| has(value) && value[40] == b'|');
-        if hold.granted < last_asked && confirmed.count() >= quorum {
+        let came_after = |it: &Hold| hold.granted < it.asked && it.terms.excludes(&hold.terms);
+        if states.filter(|state| *state == Some(b'|')).count() >= quorum && holds().any(came_after)
+        {
             return Some((Broken::OldLeaseHasQuorum, hold.title()));
         }
     }
     let too_low = voters.iter().filter(|it| it.mark(name) < highest.fence);
     (too_low.count() >= quorum && world.dropped_lists.borrow().is_empty())
         .then(|| (Broken::MarkLost, highest.title()))
-}
-
-fn is_for_several(value: &[u8]) -> bool {
-    value.starts_with(b"80")
 }

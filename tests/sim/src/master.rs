@@ -41,6 +41,7 @@ const LISTS: &[u8] = b"redlock-proxy:v2:lists:lock:";
 
 /// A hold that a master had when it lost data.
 struct Forgotten {
+    name: usize,
     token: Vec<u8>,
     expiry_ms: u64,
     /// The end of its lease, as far as its client had been told by then.
@@ -59,11 +60,11 @@ pub struct Master {
     script_cache: RefCell<Vec<usize>>,
     peers: RefCell<Vec<Rc<dyn Peer>>>,
     subscribers: RefCell<Vec<(Channel, Rc<dyn Peer>)>>,
-    /// For each name, when its key was last given more time.
-    pub lengthened_at: [Cell<Micros>; NAMES.len()],
-    /// The tokens of the holds that it has set, and has heard no more of since. Keys that expire
+    /// By name and token, when each hold was last given more time.
+    pub lengthened_at: RefCell<FxHashMap<(usize, Vec<u8>), Micros>>,
+    /// The names and tokens of the holds that it has set, and has heard no more of since. Keys that expire
     /// would otherwise hide a release that never came.
-    pub untouched: RefCell<Vec<Vec<u8>>>,
+    pub untouched: RefCell<Vec<(usize, Vec<u8>)>>,
     forgotten: RefCell<Vec<Forgotten>>,
     /// The values and expiries that a snapshot brought back.
     pub restored: RefCell<Vec<Stored>>,
@@ -118,12 +119,40 @@ impl Master {
         }
     }
 
-    /// The value at a lock's key, and its expiry.
-    pub fn lock(&self, name: usize) -> Option<Stored> {
-        let mut store = self.store.borrow_mut();
+    /// A lock's holds, in any state.
+    pub fn holds(&self, name: usize) -> SmallVec<[Stored; 1]> {
+        let (mut store, key) = (self.store.borrow_mut(), NAMES[name].key);
         store.clock_us = self.unix_us();
-        let entry = store.live(NAMES[name].key.as_bytes())?;
-        Some((SmallVec::from_slice(entry.text()?), entry.expires_ms?))
+        let entry = store.live(key.as_bytes());
+        let only = entry.and_then(|it| Some((SmallVec::from_slice(it.text()?), it.expires_ms?)));
+        if !only
+            .as_ref()
+            .is_some_and(|(value, _)| value.starts_with(b"redlock-proxy:holds:"))
+        {
+            return only.into_iter().collect();
+        }
+        let stored = |entry: &Vec<u8>| {
+            let expiry_ms = str::from_utf8(&entry[25..40]).unwrap().parse().unwrap();
+            (SmallVec::from_slice(&entry[40..]), expiry_ms)
+        };
+        let index = format!("redlock-proxy:v2:holds:{key}");
+        let holds = store
+            .between(index.as_bytes(), b"t", b"u")
+            .unwrap()
+            .map(stored);
+        holds.filter(|it| it.1 >= self.unix_us() / 1000).collect()
+    }
+
+    /// The value that it has for this token.
+    pub fn value_of(&self, name: usize, token: &[u8]) -> Option<SmallVec<[u8; 48]>> {
+        let mut values = self.holds(name).into_iter().map(|(value, _)| value);
+        values.find(|value| value[..40] == token[..40])
+    }
+
+    /// Each with its name.
+    pub fn all_holds(&self) -> impl Iterator<Item = (usize, Stored)> {
+        let of_name = |name| self.holds(name).into_iter().map(move |hold| (name, hold));
+        (0..NAMES.len()).flat_map(of_name)
     }
 
     pub fn key_count(&self) -> usize {
@@ -180,7 +209,8 @@ impl Master {
     /// Whether it lost this hold with its data, and its promise has not run out yet.
     pub fn owes(&self, hold: &Hold) -> bool {
         self.forgotten.borrow().iter().any(|lost| {
-            lost.token == hold.token.as_bytes()
+            (lost.name, &lost.token[..]) == (hold.name, hold.token.as_bytes())
+                && self.value_of(hold.name, &lost.token).is_none()
                 && self.unix_us() / 1000 < lost.expiry_ms
                 && self.world.now() < lost.end.max(hold.first_end)
                 && hold.is_valid_at(self.world.now())
@@ -228,12 +258,15 @@ impl Master {
         if loss == Loss::RestartWithData {
             return self.restart();
         }
-        for (value, expiry_ms) in (0..NAMES.len()).filter_map(|name| self.lock(name)) {
+        for (name, (value, expiry_ms)) in self.all_holds() {
             let (token, holds) = (value[..40].to_vec(), &self.world.history.borrow().holds);
-            let hold = holds.iter().rfind(|it| it.token.as_bytes() == token);
+            let hold = holds
+                .iter()
+                .rfind(|it| it.name == name && it.token.as_bytes() == token);
             let end = hold.map_or(0, |hold| hold.end);
             if value[40] == b'|' {
                 (self.forgotten.borrow_mut()).push(Forgotten {
+                    name,
                     token,
                     expiry_ms,
                     end,
@@ -247,11 +280,7 @@ impl Master {
             Loss::RestartFromSnapshot => self.snapshot.borrow().clone(),
             _ => FxHashMap::default(),
         };
-        self.restored.replace(
-            (0..NAMES.len())
-                .filter_map(|name| self.lock(name))
-                .collect(),
-        );
+        (self.restored).replace(self.all_holds().map(|(_, hold)| hold).collect());
     }
 
     pub fn restart(&self) {
@@ -277,14 +306,14 @@ impl Master {
         }
         let mut untouched = self.untouched.borrow_mut();
         for arg in args.iter().skip(4).filter(|arg| arg.len() > 40) {
-            untouched.retain(|token| memmem::find(arg, &token[32..]).is_none());
+            untouched.retain(|(_, token)| memmem::find(arg, &token[32..]).is_none());
         }
         drop(untouched);
-        let is_repair = args[1].starts_with(b"-- The steps of a rejoin");
+        let is_repair = args[1].starts_with(b"local function load_several");
         let is_list_watched = !is_repair && args.len() > 16 && self.world.scenario.changes_list();
         let lists_before = is_list_watched.then(|| self.lists());
         let names = self.world.names.iter().copied();
-        let before: Vec<_> = names.map(|name| (name, self.lock(name))).collect();
+        let before: Vec<_> = names.map(|name| (name, self.holds(name))).collect();
         self.store.borrow_mut().clock_us = self.unix_us();
         let (mut store, mut cache) = (self.store.borrow_mut(), self.script_cache.borrow_mut());
         let reply = self.world.scripts.eval(&mut store, &mut cache, args);
@@ -297,7 +326,15 @@ impl Master {
         }
         drop((store, cache));
         for (name, before) in before {
-            self.record_change(peer, name, before, is_repair);
+            let mut after = self.holds(name);
+            for old in before {
+                let new = after.iter().position(|new| new.0[16..40] == old.0[16..40]);
+                let new = new.map(|place| after.remove(place));
+                self.record_change(peer, name, Some(old), new, is_repair);
+            }
+            for new in after {
+                self.record_change(peer, name, None, Some(new), is_repair);
+            }
         }
         for (list, _) in lists_before.unwrap_or_default() {
             if self.lists().iter().all(|(kept, _)| *kept != list) {
@@ -320,10 +357,8 @@ impl Master {
         }
     }
 
-    fn check_vote(&self, name: usize, value: &[u8]) {
-        let is_wronged = |hold: &Hold| {
-            hold.name == name && !value.starts_with(hold.token.as_bytes()) && self.owes(hold)
-        };
+    fn check_vote(&self, name: usize) {
+        let is_wronged = |hold: &Hold| hold.name == name && self.owes(hold);
         if !self.forgotten.borrow().is_empty()
             && self.world.history.borrow().holds.iter().any(is_wronged)
         {
@@ -354,9 +389,9 @@ impl Master {
         peer: &Rc<dyn Peer>,
         name: usize,
         before: Option<Stored>,
+        after: Option<Stored>,
         is_repair: bool,
     ) {
-        let after = self.lock(name);
         if let Some((_, expiry_ms)) = after.as_ref().filter(|_| before != after) {
             self.record_expiry(name, *expiry_ms, is_repair);
         }
@@ -367,7 +402,8 @@ impl Master {
             // A heal has only marked a copy.
             (Some(_), Some((new, _))) if new[40] == b'?' => "keeps",
             (Some(old_hold @ (old, _)), Some((new, _))) if old == new => {
-                self.lengthened_at[name].set(self.world.now());
+                (self.lengthened_at.borrow_mut())
+                    .insert((name, new[..40].to_vec()), self.world.now());
                 if self.restored.borrow().contains(old_hold) && !self.votes() {
                     self.world
                         .report(Broken::EarlyVote, format!("by {}", self.name));
@@ -375,9 +411,9 @@ impl Master {
                 "extends"
             }
             (_, Some((value, _))) => {
-                let token = (value[40] == b'|').then(|| value[..40].to_vec());
+                let token = (value[40] == b'|').then(|| (name, value[..40].to_vec()));
                 self.untouched.borrow_mut().extend(token);
-                self.check_vote(name, value);
+                self.check_vote(name);
                 self.tell(peer, None);
                 "sets"
             }
@@ -385,7 +421,7 @@ impl Master {
                 let holds = &mut self.world.history.borrow_mut().holds;
                 let hold = holds
                     .iter_mut()
-                    .rfind(|it| value.starts_with(it.token.as_bytes()));
+                    .rfind(|it| it.name == name && value.starts_with(it.token.as_bytes()));
                 hold.map(|hold| hold.deleted.get_or_insert(self.world.now()));
                 "deletes"
             }

@@ -26,6 +26,14 @@ impl Mutation {
         }
     }
 
+    const fn with_terms(self) -> Self {
+        let is_needed_in = Scenario::has_terms;
+        Self {
+            is_needed_in,
+            ..self
+        }
+    }
+
     const fn in_changes(self) -> Self {
         let is_needed_in = Scenario::changes_list;
         Self {
@@ -61,6 +69,7 @@ const fn without(
 const GUARD: &[Broken] = &[TwoHolders, EarlyVote, LeaseUnprotected, ValidKeyDeleted];
 const REVIVAL: &[Broken] = &[ExtendSpansGrant, OldLeaseHasQuorum];
 const MARKS: &[Broken] = &[FallingFence, MarkLost];
+const CUT_SHORT: &[Broken] = &[TwoHolders, ValidKeyDeleted];
 const OVERLAP: &[Broken] = &[TwoHolders, ExtendSpansGrant];
 
 /// In the order of the table in `docs/lock-internals.md`.
@@ -105,7 +114,7 @@ pub const MUTATIONS: &[Mutation] = &[
     ),
     without(
         "kept-mark",
-        Lua("purpose == 'new' and", "false and"),
+        Lua("purpose == 'new' and fence <=", "false and fence <="),
         &[
             FallingFence,
             ExtendSpansGrant,
@@ -145,8 +154,8 @@ pub const MUTATIONS: &[Mutation] = &[
     without(
         "rule-out",
         Lua(
-            "  local copy_of = is_copy",
-            "  do return DONE end local copy_of = is_copy",
+            "  if is_held(value, token) or is_copy(value) then",
+            "  if true then return DONE elseif false then",
         ),
         &[ValidKeyDeleted],
         1193,
@@ -267,4 +276,69 @@ pub const MUTATIONS: &[Mutation] = &[
     without("list-wait", Rust(Rule::ListWait), GUARD, 3081).in_changes(),
     without("settle-marks", Rust(Rule::SettleMarks), MARKS, 1227).in_changes(),
     without("demotion", Rust(Rule::Demotion), REVIVAL, 2581).in_changes(),
+    without("repeat-adopts", Rust(Rule::OwnHoldForRepeat), CUT_SHORT, 36).with_terms(),
+    without(
+        "repeat-replaces",
+        Lua(
+            "  local failure = several.put(holds, value, ttl)",
+            "local old = hold.id and several.with_id(holds, hold.id) \
+             local failure = several.put(holds, value, ttl) \
+             if old and old[1] then several.remove(holds, several.with_id(holds, hold.id)) \
+             several.put(holds, value, ttl) end",
+        ),
+        CUT_SHORT,
+        8,
+    )
+    .with_terms(),
+    without(
+        "ended-id",
+        Lua("'redlock-proxy:v2:ended:' .. hold.id", "'' .. hold.id"),
+        &[EndedIdForgotten],
+        248,
+    )
+    .with_terms(),
+    without(
+        "pass-the-line",
+        Lua("is_queued and not own[1]", "is_queued"),
+        &[NoProgress],
+        112,
+    )
+    .with_terms(),
+    without("pass-the-queue", Rust(Rule::PassTheLine), &[NoProgress], 0).with_terms(),
+    without(
+        "tenure",
+        Lua(
+            "outer.is_confirmed and outer.tenure",
+            "string.format('%016.0f', tonumber(sub(outer.value, 3, 16), 16))",
+        ),
+        &[NestedFenceDiffers],
+        4,
+    )
+    .with_terms(),
+    without(
+        "tenure-by-quorum",
+        Rust(Rule::TenureByQuorum),
+        &[FallingFence],
+        2216,
+    )
+    .with_terms(),
+    without(
+        "seats",
+        Lua(
+            "  if own_seats or rival then",
+            "  if hold.seat and not own[1] and permits > 0 and holds.count >= permits then",
+        ),
+        &[TooManyPermits],
+        156,
+    )
+    .with_terms(),
+    without("one-arrival", Rust(Rule::OneArrival), &[NoProgress], 36).with_terms(),
+    without("stand-aside", Rust(Rule::StandAside), &[NoProgress], 80).with_terms(),
+    without(
+        "tell-watchers",
+        Lua("'redlock-proxy:v1:wake:watchers'", "''"),
+        &[WatcherNotTold],
+        0,
+    )
+    .with_terms(),
 ];

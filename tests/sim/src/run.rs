@@ -63,7 +63,7 @@ impl Simulator {
             _ => None,
         });
         simulation::narrow_to(scenario.window);
-        let is_used = |name: &usize| scenario.clients.iter().any(|client| client.name == *name);
+        let is_used = |name: &usize| scenario.uses_name(*name);
         let executor = Rc::<Executor>::default();
         let world = Rc::new(World {
             scenario: scenario.clone(),

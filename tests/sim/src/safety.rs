@@ -1,7 +1,7 @@
 //! Holds a run's history against the promises of exclusion, of EXTEND and of fences.
 
 use crate::executor::Micros;
-use crate::history::{Broken, History, Hold, Violation};
+use crate::history::{Broken, History, Hold, Kind, Violation};
 use crate::scenario::Scenario;
 
 pub fn check(scenario: &Scenario, history: &History) -> Vec<Violation> {
@@ -10,7 +10,7 @@ pub fn check(scenario: &Scenario, history: &History) -> Vec<Violation> {
     for (index, later) in history.holds.iter().enumerate() {
         let earlier = history.holds[..index]
             .iter()
-            .filter(|hold| hold.name == later.name);
+            .filter(|hold| hold.name == later.name && hold.terms.excludes(&later.terms));
         found.extend(earlier.filter_map(|earlier| {
             let (broken, at) = judge(scenario, history, earlier, later)?;
             let details = format!("{} and then {}", earlier.title(), later.title());
@@ -21,6 +21,15 @@ pub fn check(scenario: &Scenario, history: &History) -> Vec<Violation> {
             })
         }));
     }
+    let crowded = history
+        .holds
+        .iter()
+        .filter(|it| is_one_too_many(scenario, history, it));
+    found.extend(crowded.map(|hold| Violation {
+        broken: Broken::TooManyPermits,
+        at: hold.granted,
+        details: hold.title(),
+    }));
     let is_cut_short = |hold: &&Hold| {
         let end = hold.end.min(hold.given_up.unwrap_or(hold.end));
         hold.deleted.is_some_and(|at| at < end)
@@ -71,6 +80,27 @@ fn judge(
     } else {
         None
     }
+}
+
+fn is_one_too_many(scenario: &Scenario, history: &History, latest: &Hold) -> bool {
+    let Kind::Permit(permits) = latest.terms.kind else {
+        return false;
+    };
+    let mut parties: Vec<&Hold> = Vec::new();
+    for hold in history
+        .holds
+        .iter()
+        .take_while(|it| it.granted <= latest.granted)
+    {
+        if (hold.name, hold.terms.kind) == (latest.name, latest.terms.kind)
+            && hold.is_valid_at(latest.granted)
+            && !may_be_broken(history, hold)
+            && !parties.iter().any(|it| it.terms.is_same_party(&hold.terms))
+        {
+            parties.push(hold);
+        }
+    }
+    parties.len() > permits && !scenario.clocks_jump()
 }
 
 fn may_be_broken(history: &History, hold: &Hold) -> bool {

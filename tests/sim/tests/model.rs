@@ -62,7 +62,9 @@ fn random_commands_get_the_same_replies() {
     const FORMS: &str = "GET k, MGET k k, SET k v, SET k v NX PX t, SET k v PX t, SET k v PX t GET, \
         SET k v PX 0, SET k v NX PXAT 1, \
         DEL k k, EXISTS k, PTTL k, PEXPIRE k t, PEXPIRE k 0, HGET k v, HMGET k v v, \
-        HSET k v v v v, HDEL k v, ZADD k CH n v, ZADD k GT n v, ZREM k v, ZRANGE k 0 0, \
+        HSET k v v v v, HDEL k v, ZADD k CH n v, ZADD k GT n v, ZREM k v, ZREM k v v, \
+        ZRANGEBYSCORE k -inf n, ZADD lex 0 v 0 v, ZREM lex v, ZRANGE lex [x (z BYLEX LIMIT 0 -1, \
+        ZRANGE lex [ (zz BYLEX LIMIT 0 1, ZRANGE lex (z [x BYLEX REV LIMIT 0 1, ZRANGE k 0 0, \
         ZRANGE k 0 -1, ZRANGEBYSCORE k n +inf WITHSCORES, ZREMRANGEBYSCORE k -inf n, PUBLISH k v";
     let (server, forms) = (Redis::start(), FORMS.split(", ").collect::<Vec<_>>());
     for seed in 0..50 {
@@ -98,6 +100,8 @@ fn the_proxys_batches_get_the_same_replies() {
         }
         for client in &mut scenario.clients {
             (client.ttl, client.waits, client.keeps_alive) = (long, 0.0, 0.0);
+            // Several holds on a name have expiries that are written out, by the server's clock.
+            client.ways = None;
         }
         scenario.has_calm = false;
         let mut pair = Pair::new(&server);

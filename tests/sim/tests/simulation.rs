@@ -50,6 +50,7 @@ fn every_mutation_has_its_rule_in_the_scripts_and_in_the_docs() {
         include_str!("../../../src/lock/wire/batch.lua"),
         include_str!("../../../src/lock/wire/holds.lua"),
         include_str!("../../../src/lock/wire/probe.lua"),
+        include_str!("../../../src/lock/wire/sharing.lua"),
         include_str!("../../../src/lock/wire/repair.lua"),
     );
     let page = include_str!("../../../docs/lock-internals.md");

@@ -249,6 +249,7 @@ impl Session {
         };
         let namespace = self.settings.locks.fence_namespace.as_deref();
         let fenced = Fenced::new(&request, spec, command, lock::fence_clock(), namespace)?;
+        fenced.count_in(&self.forwarder);
         let forwarder = Rc::clone(&self.forwarder);
         Ok(if fenced.is_scripted() {
             Step::Data(Job::fenced(forwarder, fenced, self.must_run_alone()))

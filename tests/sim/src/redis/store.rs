@@ -55,6 +55,18 @@ impl Store {
         self.entries.get_mut(key)
     }
 
+    /// The members of a sorted set from one text up to another. All have one score.
+    pub fn between(
+        &mut self,
+        key: &[u8],
+        from: &[u8],
+        to: &[u8],
+    ) -> Result<impl DoubleEndedIterator<Item = &Text>, &'static str> {
+        let scores = self.scores(key)?.filter(|_| from <= to);
+        let members = scores.map(|scores| scores.range(from.to_vec()..to.to_vec()));
+        Ok(members.into_iter().flatten().map(|(member, _)| member))
+    }
+
     pub fn call(&mut self, args: &[&[u8]]) -> Reply {
         let reply = self.run(args).unwrap_or_else(|text| Error(text.to_owned()));
         if matches!(args[0], b"HDEL" | b"ZREM" | b"ZREMRANGEBYSCORE" | b"ZADD") {
@@ -126,9 +138,59 @@ impl Store {
                 scores.insert(member.to_vec(), new);
                 Integer(counts.into())
             }
-            [b"ZREM", key, member] => {
-                let removed = self.scores(key)?.and_then(|scores| scores.remove(*member));
-                Integer(removed.is_some().into())
+            [b"ZADD", key, pairs @ ..] => {
+                self.create(key, Value::Scores(BTreeMap::new()));
+                let (scores, mut added) = (self.scores(key)?.ok_or(WRONG_TYPE)?, 0);
+                for pair in pairs.chunks(2) {
+                    added += i64::from(scores.insert(pair[1].to_vec(), number(pair[0])?).is_none());
+                }
+                Integer(added)
+            }
+            [b"ZREM", key, members @ ..] => match self.scores(key)? {
+                Some(scores) => count(members, |member| scores.remove(member).is_some()),
+                None => Integer(0),
+            },
+            [
+                b"ZRANGE",
+                key,
+                [b'[', from @ ..],
+                [b'(', to @ ..],
+                b"BYLEX",
+                b"LIMIT",
+                b"0",
+                limit,
+            ] => {
+                let limit = usize::try_from(number(limit)?).unwrap_or(usize::MAX);
+                Array(
+                    self.between(key, from, to)?
+                        .take(limit)
+                        .cloned()
+                        .map(Bulk)
+                        .collect(),
+                )
+            }
+            [
+                b"ZRANGE",
+                key,
+                [b'(', to @ ..],
+                [b'[', from @ ..],
+                b"BYLEX",
+                b"REV",
+                b"LIMIT",
+                b"0",
+                b"1",
+            ] => {
+                let last = self.between(key, from, to)?.next_back();
+                Array(last.cloned().map(Bulk).into_iter().collect())
+            }
+            [b"ZRANGEBYSCORE", key, b"-inf", most] => {
+                let (most, members) = (number(most)?, self.by_score(key)?.into_iter());
+                Array(
+                    members
+                        .filter(|it| it.0 <= most)
+                        .map(|it| Bulk(it.1))
+                        .collect(),
+                )
             }
             [b"ZRANGE", key, b"0", last] => {
                 let length = usize::try_from(number(last)?).map_or(usize::MAX, |last| last + 1);

@@ -63,6 +63,9 @@ impl Scenario {
         if !scenario.loses_data() && !scenario.changes_list() && dice.chance(0.9) {
             scenario.guard = "off";
         }
+        if seed.is_multiple_of(4) {
+            scenario.add_terms();
+        }
         scenario
     }
 
@@ -127,6 +130,7 @@ impl Scenario {
                 is_unlucky: 0.0,
                 hangs_up,
                 breaks_locks,
+                ways: None,
             });
         }
     }

@@ -112,6 +112,10 @@ impl Scenario {
                 false => toggled(lists[step]),
             });
         }
+        // Two new masters are a quorum of three, and could not know of one that they never reach.
+        if all - lists[0].count_ones() as usize == 1 && all - lists[2].count_ones() as usize == 3 {
+            lists[2] = lists[1];
+        }
         if dice.chance(0.15) {
             lists[1] = lists[2];
         }

@@ -2,6 +2,7 @@
 
 mod draw;
 mod maintenance;
+mod terms;
 
 use crate::executor::Micros;
 
@@ -111,6 +112,19 @@ pub struct ClientPlan {
     pub is_unlucky: f64,
     pub hangs_up: f64,
     pub breaks_locks: f64,
+    /// `None` if it takes only plain locks.
+    pub ways: Option<Ways>,
+}
+
+/// Each `f64` is the chance of that in a LOCK.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Ways {
+    pub has_id: f64,
+    pub has_holder: f64,
+    pub shares: f64,
+    pub takes_permit: f64,
+    pub permits: usize,
+    pub takes_both_names: f64,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq)]
@@ -195,6 +209,16 @@ impl Scenario {
     pub fn has_long_max_ttl(&self) -> bool {
         self.all_settings()
             .any(|settings| settings.max_ttl == self.scale * LONG_TTL)
+    }
+
+    pub fn is_faultless(&self) -> bool {
+        let chances = [
+            self.late_chance,
+            self.slow_chance,
+            self.break_chance,
+            self.interrupt_chance,
+        ];
+        chances == [0.0; 4] && self.faults.is_empty() && !self.kills_proxies()
     }
 
     pub fn loses_data(&self) -> bool {

@@ -1,5 +1,7 @@
 //! After the faults have stopped: nothing may be left behind, and every proxy must grant.
 
+mod terms;
+
 use std::rc::Rc;
 
 use futures::future::select;
@@ -56,6 +58,10 @@ pub async fn check(fleet: &Rc<Fleet>) {
         select(Box::pin(check_free_name(fleet, round_trip)), neighbour).await;
     }
     check_used_names(fleet, max_ttl * 2 + 3 * TICKET_LEASE + 4 * scenario.scale).await;
+
+    if scenario.has_terms() {
+        terms::check(fleet, round_trip).await;
+    }
 
     // It is slow to wait for everything to expire, so few runs do.
     if scenario.seed.is_multiple_of(1000) {
@@ -118,7 +124,7 @@ async fn check_grant_during_rejoin(fleet: &Rc<Fleet>, patience: Micros) {
     else {
         return;
     };
-    let has_arrived = || masters[0].lock(UNWANTED).is_some_and(|it| it.0[40] == b'|');
+    let has_arrived = || masters[0].holds(UNWANTED).iter().any(|it| it.0[40] == b'|');
     if masters[0].votes()
         && !comes_true(fleet, PROBE_INTERVAL + patience, has_arrived).await
         && client.with(hold, |it| it.is_valid_at(world.now()))
@@ -158,21 +164,31 @@ fn check_litter(fleet: &Fleet) {
         return;
     }
     for master in &fleet.masters {
-        let stored = (0..NAMES.len()).filter_map(|name| master.lock(name));
-        let stored: Vec<_> = stored.map(|(value, _)| value[..40].to_vec()).collect();
-        for token in stored.iter().chain(&*master.untouched.borrow()) {
+        let stored = master
+            .all_holds()
+            .map(|(name, (value, _))| (name, value[..40].to_vec()));
+        let stored: Vec<_> = stored.collect();
+        for entry @ (name, token) in stored.iter().chain(&*master.untouched.borrow()) {
             let history = world.history.borrow();
             let was_lengthened_in_vain = |hold: &Hold| {
-                let lengthened = master.lengthened_at[hold.name].get();
-                let lacks =
-                    |it: &&Rc<Master>| it.lock(hold.name).is_none_or(|it| !it.0.starts_with(token));
+                let lengthened = master
+                    .lengthened_at
+                    .borrow()
+                    .get(entry)
+                    .copied()
+                    .unwrap_or(0);
+                let lacks = |it: &&Rc<Master>| it.value_of(hold.name, token).is_none();
                 (hold.refused).is_some_and(|sent| hold.end < sent && sent < lengthened)
                     && fleet.masters.iter().filter(lacks).count() * 2 != fleet.masters.len()
             };
-            let broken = match history.holds.iter().find(|it| it.token.as_bytes() == token) {
+            let broken = match history
+                .holds
+                .iter()
+                .find(|it| it.name == *name && it.token.as_bytes() == token)
+            {
                 None => Broken::AttemptLeft,
                 Some(hold) if hold.is_released => Broken::ReleasedLockLeft,
-                Some(hold) if stored.contains(token) && was_lengthened_in_vain(hold) => {
+                Some(hold) if stored.contains(entry) && was_lengthened_in_vain(hold) => {
                     Broken::RefusedExtendLeft
                 }
                 Some(_) => continue,
@@ -192,14 +208,14 @@ fn client(fleet: &Rc<Fleet>, title: &str, name: usize) -> Client {
 async fn release_all(fleet: &Rc<Fleet>) {
     let via = Connection::to(&fleet.proxies[0].workers()[0]);
     for (master, name) in keys(fleet) {
-        if let Some((value, _)) = master.lock(name) {
+        for (value, _) in master.holds(name) {
             let token = String::from_utf8_lossy(&value[..40]);
             let holds = &fleet.world.history;
             for hold in holds
                 .borrow_mut()
                 .holds
                 .iter_mut()
-                .filter(|it| it.token == token)
+                .filter(|it| it.name == name && it.token == token)
             {
                 hold.given_up.get_or_insert(fleet.world.now());
             }

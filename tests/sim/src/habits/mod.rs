@@ -1,5 +1,7 @@
 //! What the clients do while faults happen.
 
+mod terms;
+
 use std::cell::Cell;
 use std::rc::Rc;
 
@@ -29,16 +31,16 @@ impl User {
             proxy: Cell::new(plan.proxy),
             plan,
         };
-        for _ in 0..user.plan.rounds {
+        for round in 0..user.plan.rounds {
             user.pause(user.plan.pace).await;
             if user.is_time_up() {
                 return;
             }
-            user.round().await;
+            user.round(round).await;
         }
     }
 
-    async fn round(&self) {
+    async fn round(&self, round: usize) {
         let (world, dice, plan) = (&self.client.fleet.world, &self.dice, &self.plan);
         let (via, scale) = (self.connect(), world.scenario.scale);
         if dice.chance(plan.breaks_locks) {
@@ -51,6 +53,9 @@ impl User {
         let is_kept_alive = dice.chance(plan.keeps_alive);
         if is_kept_alive {
             options += " KEEPALIVE 0";
+        }
+        if let Some(ways) = &plan.ways {
+            return self.round_with_terms(ways, round, &options).await;
         }
         let patience = if dice.chance(plan.hangs_up) {
             dice.up_to(scale)
