@@ -22,7 +22,15 @@ fn write_all(folder: &Path) -> io::Result<()> {
     clap_mangen::generate_to(Cli::command(), &pages)?;
     for shell in [Shell::Bash, Shell::Fish, Shell::Zsh] {
         let name = env!("CARGO_PKG_NAME");
-        clap_complete::generate_to(shell, &mut Cli::command(), name, &completions)?;
+        let file = clap_complete::generate_to(shell, &mut Cli::command(), name, &completions)?;
+        if shell == Shell::Bash {
+            // clap_complete spells the hyphen in two ways, and so completes no subcommand's flags.
+            let script = fs::read_to_string(&file)?;
+            fs::write(
+                &file,
+                script.replace("redlock__subcmd__proxy", "redlock__proxy"),
+            )?;
+        }
     }
     Ok(())
 }

@@ -8,6 +8,7 @@ mod flags;
 mod run;
 mod run_faults;
 mod run_once;
+mod run_retries;
 mod run_start;
 mod run_terminal;
 mod setup;

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::process::{Command, Output, Stdio};
 
 use tempfile::TempDir;
-use testbed::{Port, Redis, Signal, locks, pool, servers};
+use testbed::{Port, Process, Redis, Signal, locks, pool, servers, wait_until};
 
-use crate::builds::{Build, beside_each_release};
+use crate::builds::{Build, beside_each_release, in_both_directions};
 use crate::folder::furnished_folder;
 
 fn run(build: &Build, folder: &Path, args: &[&str]) -> Output {
@@ -108,6 +108,28 @@ fn exit_statuses_are_the_same() {
                 assert_eq!(output.status.code(), Some(status), "{line}: {output:?}");
             }
         }
+    });
+}
+
+#[test]
+fn todays_run_takes_renews_and_releases_through_either_build() {
+    in_both_directions(|first, second| {
+        let (masters, folder) = (Redis::start_many(3), TempDir::new().unwrap());
+        let (taker, keeper) = (first.locking(&masters, ""), second.locking(&masters, ""));
+        let mut command = Command::new(env!("CARGO_BIN_EXE_redlock-proxy"));
+        command.args(["run", "job", "--url", &format!("{taker},{keeper}")]);
+        let script = "echo started; until [ -e done ]; do sleep 0.05; done";
+        command
+            .args(["--", "sh", "-c", script])
+            .current_dir(&folder);
+        let job = Process::spawn("run", &mut command);
+        job.wait_for_log("started");
+        taker.kill();
+        let renewals = || keeper.metric("redlock_extends_total", &[("outcome", "extended")]);
+        wait_until("a renewal", || renewals() >= Some(1.0));
+        fs::write(folder.path().join("done"), "").unwrap();
+        assert_eq!(job.wait_for_exit().code(), Some(0), "{}", job.log());
+        assert!(keeper.call("LOCKINFO job").is_nil());
     });
 }
 

@@ -5,10 +5,11 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nix::sys::signal::{SigSet, Signal};
-use nix::unistd::{Pid, gethostname, getppid};
+use nix::unistd::{Pid, getppid};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, sleep_until, timeout};
 
+use super::claim::Claim;
 use super::job::Job;
 use super::lease::{Lease, Step};
 use super::offshoots::Offshoots;
@@ -83,10 +84,15 @@ impl Keeper<'_> {
     async fn acquire_for(&mut self, front: &mut mpsc::Receiver<News>) -> Result<Grant, u8> {
         let until = Instant::now() + self.flags.wait;
         loop {
-            let grant = tokio::select! {
-                grant = self.acquire(until) => grant?,
-                _ = front.recv() => return Err(status::UNAVAILABLE),
+            let mut claim = Claim::new(self.flags);
+            let outcome = tokio::select! {
+                outcome = self.acquire(&mut claim, until) => outcome,
+                _ = front.recv() => Err(status::UNAVAILABLE),
             };
+            if outcome.is_err() && claim.may_be_granted {
+                self.proxies.cancel(&claim).await;
+            }
+            let grant = outcome?;
             say(ROLL_CALL);
             if let Ok(Some(_)) = timeout(ROLL_CALL_TIME, front.recv()).await {
                 return Ok(grant);
@@ -97,21 +103,21 @@ impl Keeper<'_> {
     }
 
     /// Asks the proxies in turn, round after round while `--wait` lasts. Fails with a status.
-    async fn acquire(&mut self, until: Instant) -> Result<Grant, u8> {
-        let host = gethostname().unwrap_or_default();
-        let default_owner = format!("{}:{}", host.display(), getppid());
-        let owner = self.flags.owner.as_ref().unwrap_or(&default_owner);
+    async fn acquire(&mut self, claim: &mut Claim, until: Instant) -> Result<Grant, u8> {
+        let mut is_first_round = true;
         loop {
             let mut failures = Vec::new();
             for _ in 0..self.proxies.count() {
-                match self.proxies.lock(owner, until).await {
+                match self.proxies.lock(claim, until).await {
                     Ok(Some(grant)) => return Ok(grant),
                     Ok(None) => return Err(self.busy()),
                     Err(failure) => failures.push(failure),
                 }
             }
             let refused = failures.iter().all(|failure| failure.is_refusal);
-            if refused || Instant::now() >= until {
+            // A reply that was lost is worth one more round, even with no `--wait`.
+            let must_ask_again = std::mem::take(&mut is_first_round) && claim.may_be_granted;
+            if refused || (Instant::now() >= until && !must_ask_again) {
                 for failure in &failures {
                     self.report(format_args!("cannot be taken through {failure}"));
                 }
@@ -236,7 +242,6 @@ impl Keeper<'_> {
                 sleep_until(time.into()).await;
             }
             match self.renew(&grant.token, grant.lease).await {
-                // Even a shorter one: after `max_ttl` is lowered, it sets the pace.
                 Ok(lease) => grant.lease = lease,
                 Err(cause) => return cause,
             }
@@ -254,7 +259,7 @@ impl Keeper<'_> {
                 Step::GiveUp => return Err(cause),
             };
             match self.proxies.extend(token, by).await {
-                Ok(Some(renewed)) => return Ok(renewed),
+                Ok(Some(renewed)) => return Ok(lease.after(renewed)),
                 Ok(None) => return Err("it was broken or released by someone else".to_owned()),
                 Err(failure) => cause = format!("it could not be renewed through {failure}"),
             }
@@ -282,7 +287,7 @@ impl Keeper<'_> {
         );
         loop {
             let by = end.min(Instant::now() + patience);
-            let failure = match self.proxies.unlock(&grant.token, by).await {
+            let failure = match self.proxies.unlock(grant, by).await {
                 Ok(false) if !tries.has_failed() => return Release::NotHeld,
                 // An earlier try may have released it, and lost its reply.
                 Ok(_) => return Release::Done,

@@ -19,6 +19,7 @@ pub struct Lease {
     /// When the request was sent: the only time known to be before the masters started counting.
     start: Instant,
     validity: Duration,
+    renew_time: Instant,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -34,7 +35,19 @@ impl Lease {
         Self {
             start: sent,
             validity,
+            renew_time: sent + validity * RENEW_PERCENT / 100,
         }
+    }
+
+    /// A renewal that hardly moves the end, as at `max_hold`, must not use up the job's time to stop.
+    /// Any other counts, even a shorter one: after `max_ttl` is lowered, it sets the pace.
+    pub fn after(self, renewal: Self) -> Self {
+        let moved = self.end().max(renewal.end()) - self.end().min(renewal.end());
+        if moved >= renewal.start.saturating_duration_since(self.start) / 4 {
+            return renewal;
+        }
+        let renew_time = renewal.renew_time.min(self.give_up_time());
+        Self { renew_time, ..self }
     }
 
     pub fn end(&self) -> Instant {
@@ -46,7 +59,7 @@ impl Lease {
     }
 
     pub fn step(&self, now: Instant, proxies: usize) -> Step {
-        let (renew, give_up) = (self.at(RENEW_PERCENT), self.give_up_time());
+        let (renew, give_up) = (self.renew_time, self.give_up_time());
         if now >= give_up {
             Step::GiveUp
         } else if now < renew {
@@ -99,6 +112,22 @@ mod tests {
         assert_eq!(lease.kill_time(at(7_500)), at(9_000));
         assert_eq!(lease.kill_time(at(8_900)), at(9_000));
         assert_eq!(lease.kill_time(at(3_000)), at(4_500));
+    }
+
+    #[test]
+    fn renewals_that_gain_no_time_do_not_put_off_the_stop() {
+        let start = Instant::now();
+        let (mut lease, mut now) = (Lease::new(start, ms(10_000)), start);
+        let shorter = Lease::new(start + ms(2_500), ms(2_000));
+        assert_eq!(lease.after(shorter).give_up_time(), start + ms(4_000));
+        loop {
+            match lease.step(now, 1) {
+                Step::RestUntil(time) => now = time,
+                Step::RenewBy(_) => lease = lease.after(Lease::new(now, start + ms(10_050) - now)),
+                Step::GiveUp => break,
+            }
+        }
+        assert_eq!(now, start + ms(7_500));
     }
 
     proptest! {

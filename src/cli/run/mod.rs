@@ -11,6 +11,7 @@
 //! permit to run the command. The front's last word is `SUCCEEDED` or `FAILED`. The rest is in the
 //! keeper's exit status.
 
+mod claim;
 mod front;
 mod gate;
 mod job;

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::time::{sleep, timeout, timeout_at};
 
+use super::claim::Claim;
 use super::lease::{Lease, MAX_PATIENCE};
 use crate::backend::{self, Connection, Dialect};
 use crate::cli::flags::RunFlags;
@@ -17,12 +18,19 @@ const BETWEEN_PROBES: Duration = Duration::from_secs(5);
 const MAX_DECISION_TIME: Duration = Duration::from_secs(30);
 /// How long a command that has ended waits for a proxy to come back.
 const RETRY_TIME: Duration = Duration::from_secs(5);
+const CANCEL_PATIENCE: Duration = Duration::from_secs(1);
 const BETWEEN_ROUNDS: Duration = Duration::from_millis(100);
 /// Longer than any `max_ttl`. A validity above it is nonsense that would overflow a clock.
 const MAX_VALIDITY_MS: i64 = 1 << 40;
 
+/// A token that was granted for an id goes on with that id's hash, which the first release refuses.
+const PLAIN_TOKEN_LENGTH: usize = 40;
+
 pub struct Grant {
+    /// Names this one hold, through a proxy of any release.
     pub token: String,
+    /// Its UNLOCK also ends the holds whose replies were lost.
+    token_with_id: String,
     pub fence: i64,
     pub lease: Lease,
 }
@@ -35,6 +43,7 @@ pub struct Failure {
     cause: String,
     /// The request itself is wrong, so that asking again will not help.
     pub is_refusal: bool,
+    is_reply: bool,
 }
 
 /// Paces a request that is safe to repeat: every proxy gets a turn, and more for `RETRY_TIME`.
@@ -115,7 +124,26 @@ impl Proxies {
     }
 
     /// `None` when the lock is busy.
-    pub async fn lock(&mut self, owner: &str, until: Instant) -> Result<Option<Grant>, Failure> {
+    pub async fn lock(
+        &mut self,
+        claim: &mut Claim,
+        until: Instant,
+    ) -> Result<Option<Grant>, Failure> {
+        let proxy = self.current;
+        match self.lock_once(claim, until).await {
+            Err(failure) if failure.cause.contains("unknown option 'ID'") => {
+                (self.current, claim.sends_id) = (proxy, false);
+                self.lock_once(claim, until).await
+            }
+            verdict => verdict,
+        }
+    }
+
+    async fn lock_once(
+        &mut self,
+        claim: &mut Claim,
+        until: Instant,
+    ) -> Result<Option<Grant>, Failure> {
         // A LOCK left with a frozen proxy could take the lock later, for nobody.
         let _: Value = self
             .ask(&[b"PING"], Instant::now() + MAX_PATIENCE, Some)
@@ -124,16 +152,10 @@ impl Proxies {
         let wait = until.saturating_duration_since(sent);
         let wait_ms = wait.as_nanos().div_ceil(1_000_000).to_string();
         let (name, ttl) = (self.name.clone(), self.ttl_ms.clone());
-        let (wait_ms, owner) = (wait_ms.as_bytes(), owner.as_bytes());
-        let request: [&[u8]; 7] = [
-            b"LOCK",
-            &name,
-            ttl.as_bytes(),
-            b"WAIT",
-            wait_ms,
-            b"OWNER",
-            owner,
-        ];
+        let was_in_doubt = std::mem::replace(&mut claim.may_be_granted, true);
+        let mut request: Vec<&[u8]> =
+            vec![b"LOCK", &name, ttl.as_bytes(), b"WAIT", wait_ms.as_bytes()];
+        request.extend(claim.options().into_iter().map(str::as_bytes));
         let endpoint = self.endpoints[self.current].clone();
         // With nowhere else to go, the place in line is worth keeping through a loss of quorum.
         let probe: &[&[u8]] = match self.count() {
@@ -141,10 +163,33 @@ impl Proxies {
             _ => &[b"LOCKINFO", &name],
         };
         let read = |reply| read_grant(reply, sent, Instant::now());
-        tokio::select! {
+        let verdict = tokio::select! {
             biased;
             verdict = self.ask(&request, sent + wait + MAX_DECISION_TIME, read) => verdict,
-            error = watch_for_trouble(&endpoint, probe) => Err(self.move_on(&error)),
+            error = watch_for_trouble(&endpoint, probe) => return Err(self.move_on(&error)),
+        };
+        if verdict
+            .as_ref()
+            .err()
+            .is_none_or(|failure| failure.is_reply)
+        {
+            claim.may_be_granted = was_in_doubt;
+        }
+        verdict
+    }
+
+    /// Ends a grant whose token never arrived. If no proxy answers soon, it is left to run out.
+    pub async fn cancel(&mut self, claim: &Claim) {
+        let name = self.name.clone();
+        let request: [&[u8]; 4] = [b"UNLOCK", &name, b"ID", claim.id.as_bytes()];
+        for _ in 0..self.count() {
+            if self
+                .ask(&request, Instant::now() + CANCEL_PATIENCE, Some)
+                .await
+                .is_ok()
+            {
+                return;
+            }
         }
     }
 
@@ -161,7 +206,12 @@ impl Proxies {
     }
 
     /// Whether it was still held.
-    pub async fn unlock(&mut self, token: &str, by: Instant) -> Result<bool, Failure> {
+    pub async fn unlock(&mut self, grant: &Grant, by: Instant) -> Result<bool, Failure> {
+        Ok(self.unlock_with(&grant.token_with_id, by).await?
+            || self.unlock_with(&grant.token, by).await?)
+    }
+
+    async fn unlock_with(&mut self, token: &str, by: Instant) -> Result<bool, Failure> {
         let name = self.name.clone();
         let read = |reply| match reply {
             Value::Integer(released) => Some(released == 1),
@@ -220,6 +270,7 @@ impl Proxies {
         Failure {
             proxy,
             cause: error.to_string(),
+            is_reply: matches!(error, backend::Error::Refused { .. }),
             is_refusal: matches!(error, backend::Error::Refused { reply, .. } if is_final(reply)),
         }
     }
@@ -279,8 +330,10 @@ fn read_grant(reply: Value, sent: Instant, now: Instant) -> Option<Option<Grant>
     };
     // The proxy's clock timed the wait, and may run faster than ours.
     let start = now.min(sent + millis(*waited)?);
+    let token = str::from_utf8(token).ok()?;
     Some(Some(Grant {
-        token: String::from_utf8(token.clone()).ok()?,
+        token: token.get(..PLAIN_TOKEN_LENGTH)?.to_owned(),
+        token_with_id: token.to_owned(),
         fence: *fence,
         lease: Lease::new(start, millis(*validity)?),
     }))
