@@ -9,8 +9,10 @@
 package lock
 
 import (
+	"crypto/rand"
 	"errors"
 	"fmt"
+	"os"
 	"strings"
 	"time"
 
@@ -44,7 +46,7 @@ func New(url string) *Locks {
 		Dial: func() (redis.Conn, error) {
 			return redis.DialURL(url, redis.DialConnectTimeout(timeout), redis.DialReadTimeout(timeout))
 		},
-		// No command is sent twice, so find out first whether an idle connection has died.
+		// After a proxy's restart every idle connection is dead, and call tries only two.
 		TestOnBorrow: func(conn redis.Conn, _ time.Time) error {
 			_, err := conn.Do("PING")
 			return err
@@ -54,8 +56,14 @@ func New(url string) *Locks {
 
 // Acquire queues for the lock for up to wait.
 func (l *Locks) Acquire(name string, ttl, wait time.Duration) (*Lease, error) {
+	id := make([]byte, 16)
+	if _, err := rand.Read(id); err != nil {
+		return nil, err
+	}
+	host, _ := os.Hostname()
 	sent := time.Now()
-	reply, err := redis.Values(l.call(wait, "LOCK", name, ttl.Milliseconds(), "WAIT", wait.Milliseconds()))
+	reply, err := redis.Values(l.call(wait, "LOCK", name, ttl.Milliseconds(), "WAIT", wait.Milliseconds(),
+		"ID", fmt.Sprintf("%x", id), "OWNER", fmt.Sprintf("%s:%d", host, os.Getpid())))
 	if errors.Is(err, redis.ErrNil) {
 		return nil, ErrBusy
 	} else if err != nil {
@@ -67,7 +75,7 @@ func (l *Locks) Acquire(name string, ttl, wait time.Duration) (*Lease, error) {
 		return nil, err
 	}
 	lease.Deadline = sent.Add(time.Duration(waited+validity) * time.Millisecond)
-	if waited > 1000 { // Clocks drift over a long wait, so take a fresh deadline.
+	if time.Since(sent) > time.Second { // Clocks drift over a long wait, so take a fresh deadline.
 		if err := lease.Extend(ttl); err != nil {
 			return nil, err
 		}
@@ -99,10 +107,17 @@ func (l *Lease) Release() error {
 	return err
 }
 
+// call sends it again if the connection fails. The lock's ID makes that safe.
 func (l *Locks) call(wait time.Duration, command string, args ...any) (any, error) {
-	conn := l.pool.Get()
-	defer conn.Close()
-	reply, err := redis.DoWithTimeout(conn, timeout+wait, command, args...)
+	send := func() (any, error) {
+		conn := l.pool.Get()
+		defer conn.Close()
+		return redis.DoWithTimeout(conn, timeout+wait, command, args...)
+	}
+	reply, err := send()
+	if err != nil && !errors.As(err, new(redis.Error)) {
+		reply, err = send()
+	}
 	if err != nil && strings.HasPrefix(err.Error(), "NOQUORUM") {
 		return nil, fmt.Errorf("%w: %v", ErrNoQuorum, err)
 	}

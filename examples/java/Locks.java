@@ -6,8 +6,11 @@ import java.io.IOException;
 import java.io.InputStreamReader;
 import java.net.InetSocketAddress;
 import java.net.Socket;
+import java.net.SocketException;
+import java.net.SocketTimeoutException;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.UUID;
 
 /**
  * Locks through redlock-proxy, with only the JDK. Threads may share one Locks.
@@ -82,21 +85,31 @@ public final class Locks {
   /** Queues for the lock for up to waitMs. */
   public Lease acquire(String name, int ttlMs, int waitMs) throws IOException {
     long sent = System.nanoTime();
-    List<?> grant = (List<?>) call(waitMs, "LOCK", name, ttlMs, "WAIT", waitMs);
+    UUID id = UUID.randomUUID();
+    List<?> grant = (List<?>) call(waitMs, "LOCK", name, ttlMs, "WAIT", waitMs, "ID", id);
     if (grant == null) {
       throw new BusyException();
     }
     long waited = (long) grant.get(3);
     long deadline = sent + (waited + (long) grant.get(1)) * 1_000_000;
     Lease lease = new Lease(name, (String) grant.get(0), (long) grant.get(2), deadline);
-    if (waited > 1000) { // Clocks drift over a long wait, so take a fresh deadline.
+    // Clocks drift over a long wait, so take a fresh deadline.
+    if (System.nanoTime() - sent > 1_000_000_000) {
       lease.extend(ttlMs);
     }
     return lease;
   }
 
-  /** Sends a command once, on a connection of its own. */
+  /** Sends it again if the connection fails. The lock's ID makes that safe. */
   private Object call(int waitMs, Object... command) throws IOException {
+    try {
+      return callOnce(waitMs, command);
+    } catch (SocketException | SocketTimeoutException | EOFException failure) {
+      return callOnce(waitMs, command);
+    }
+  }
+
+  private Object callOnce(int waitMs, Object... command) throws IOException {
     try (Socket socket = new Socket()) {
       socket.connect(new InetSocketAddress(host, port), TIMEOUT_MS);
       socket.setSoTimeout(Math.addExact(TIMEOUT_MS, waitMs));

@@ -1,8 +1,11 @@
 // Locks through redlock-proxy, with ioredis. All tasks may share one Locks.
+// This is one file to paste. The package in clients/node also renews, and moves between proxies.
 //
 //   const lease = await locks.acquire("orders", 10_000, 30_000);
 //   try { await work(lease.fence); } finally { await lease.release(); }
-import { Redis } from "ioredis";
+import { randomUUID } from "node:crypto";
+import { hostname } from "node:os";
+import { Redis, ReplyError } from "ioredis";
 
 const TIMEOUT_MS = 5000;
 
@@ -65,13 +68,14 @@ export class Locks {
     // On the shared connection, a WAIT would hold back every other task's reply.
     const own = waitMs > 0 ? connect(this.#url, TIMEOUT_MS + waitMs) : undefined;
     const sent = performance.now();
-    const args = [name, ttlMs, "WAIT", waitMs];
+    const owner = `${hostname()}:${process.pid}`;
+    const args = [name, ttlMs, "WAIT", waitMs, "ID", randomUUID(), "OWNER", owner];
     const reply = call<Grant | null>(own ?? this.#shared, "LOCK", args);
     const grant = await reply.finally(() => own?.disconnect());
     if (grant === null) throw new BusyError(name);
     const lease = new Lease(this.#shared, name, sent, grant);
     // Clocks drift over a long wait, so take a fresh deadline.
-    if (grant[3] > 1000) await lease.extend(ttlMs);
+    if (performance.now() - sent > 1000) await lease.extend(ttlMs);
     return lease;
   }
 
@@ -83,16 +87,19 @@ export class Locks {
 function connect(url: string, commandTimeout: number): Redis {
   return new Redis(url, {
     commandTimeout,
-    // When the connection drops, fail its commands rather than send them again.
+    // When the connection drops, fail its commands: `call` decides what to send again.
     autoResendUnfulfilledCommands: false,
     maxRetriesPerRequest: 0,
     retryStrategy: () => 200,
   });
 }
 
+/** Sends it again if the connection fails. The lock's ID makes that safe. */
 async function call<T>(client: Redis, command: string, args: (string | number)[]): Promise<T> {
   try {
-    return (await client.call(command, args)) as T;
+    const again = (error: Error) =>
+      error instanceof ReplyError ? Promise.reject(error) : client.call(command, args);
+    return (await client.call(command, args).catch(again)) as T;
   } catch (error) {
     const noQuorum = error instanceof Error && error.message.startsWith("NOQUORUM");
     throw noQuorum ? new NoQuorumError(error.message) : error;

@@ -76,21 +76,42 @@ final class Locks
     public function acquire(string $name, int $ttlMs, int $waitMs = 0): Lease
     {
         $sent = hrtime(true) / 1e6;
-        $reply = $this->call(['LOCK', $name, $ttlMs, 'WAIT', $waitMs], $waitMs);
+        $options = ['ID', bin2hex(random_bytes(16)), 'OWNER', gethostname() . ':' . getmypid()];
+        $reply = $this->call(['LOCK', $name, $ttlMs, 'WAIT', $waitMs, ...$options], $waitMs);
         [$token, $validity, $fence, $waited] = $reply ?: throw new BusyException($name);
         $lease = new Lease($this, $name, $token, $fence, $sent + $waited + $validity);
-        if ($waited > 1000) { // Clocks drift over a long wait, so take a fresh deadline.
+        if (hrtime(true) / 1e6 - $sent > 1000) { // Clocks drift over a long wait, so take a fresh deadline.
             $lease->extend($ttlMs);
         }
         return $lease;
     }
 
     /**
-     * Sends a command on a connection of its own, where no late reply to another can arrive.
+     * Sends it again if the connection fails. The lock's ID makes that safe.
      *
      * @param list<string|int> $command
      */
     public function call(array $command, int $waitMs = 0): array|int|false
+    {
+        try {
+            [$reply, $error] = $this->callOnce($command, $waitMs);
+        } catch (\RedisException) {
+            [$reply, $error] = $this->callOnce($command, $waitMs);
+        }
+        return match (true) {
+            $error === null => $reply,
+            str_starts_with($error, 'NOQUORUM') => throw new NoQuorumException($error),
+            default => throw new \RedisException($error),
+        };
+    }
+
+    /**
+     * On a connection of its own, where no late reply to another command can arrive.
+     *
+     * @param list<string|int> $command
+     * @return array{array|int|false, ?string} The reply and the error.
+     */
+    private function callOnce(array $command, int $waitMs): array
     {
         $redis = new \Redis();
         $redis->connect($this->host, $this->port, self::TIMEOUT_S);
@@ -99,13 +120,7 @@ final class Locks
         if ($this->password !== null) {
             $redis->auth($this->password);
         }
-        $reply = $redis->rawCommand(...$command);
         // phpredis returns false for nil and for errors alike.
-        $error = $redis->getLastError();
-        return match (true) {
-            $error === null => $reply,
-            str_starts_with($error, 'NOQUORUM') => throw new NoQuorumException($error),
-            default => throw new \RedisException($error),
-        };
+        return [$redis->rawCommand(...$command), $redis->getLastError()];
     }
 }

@@ -1,13 +1,19 @@
 """Locks through redlock-proxy, with redis-py. Threads may share one Locks.
 
+This is one file to paste. The package in clients/python also renews, and moves between proxies.
+
 with Locks("redis://127.0.0.1:22121").acquire("orders", 10_000, wait_ms=30_000) as lease:
     work(lease.fence)
 """
 
+import os
+import secrets
+import socket
 from dataclasses import dataclass, field
 from time import monotonic
 from typing import Any, Self
 
+import redis
 from redis import Redis, ResponseError
 
 TIMEOUT_S = 5
@@ -55,8 +61,13 @@ class Lease:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self.release()
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        try:
+            self.release()
+        except (LostError, NoQuorumError, redis.RedisError) as failure:
+            if error is None:
+                raise
+            error.add_note(f"Also, the release failed: {failure!r}")
 
 
 class Locks:
@@ -66,27 +77,31 @@ class Locks:
 
     def acquire(self, name: str, ttl_ms: int, wait_ms: int = 0) -> Lease:
         sent = monotonic()
+        options = "ID", secrets.token_hex(16), "OWNER", f"{socket.gethostname()}:{os.getpid()}"
         if wait_ms == 0:
-            reply = _call(self._pooled, "LOCK", name, ttl_ms)
+            reply = _call(self._pooled, "LOCK", name, ttl_ms, *options)
         else:
             with self._connect(TIMEOUT_S + wait_ms / 1000) as patient:
-                reply = _call(patient, "LOCK", name, ttl_ms, "WAIT", wait_ms)
+                reply = _call(patient, "LOCK", name, ttl_ms, "WAIT", wait_ms, *options)
         if reply is None:
             raise BusyError(name)
         token, validity, fence, waited = reply
         lease = Lease(self._pooled, name, token, fence, sent + (waited + validity) / 1000)
-        if waited > 1000:  # Clocks drift over a long wait, so take a fresh deadline.
+        if monotonic() - sent > 1:  # Clocks drift over a long wait, so take a fresh deadline.
             lease.extend(ttl_ms)
         return lease
 
     def _connect(self, timeout_s: float) -> Redis:
-        # Unlike Redis(), from_url never sends a command twice.
         return Redis.from_url(self._url, socket_timeout=timeout_s, socket_connect_timeout=TIMEOUT_S)
 
 
 def _call(client: Redis, *command: str | bytes | int) -> Any:
+    """Sends it again if the connection fails. The lock's ID makes that safe."""
     try:
-        return client.execute_command(*command)
+        try:
+            return client.execute_command(*command)
+        except (redis.ConnectionError, redis.TimeoutError):
+            return client.execute_command(*command)
     except ResponseError as error:
         if str(error).startswith("NOQUORUM"):
             raise NoQuorumError(str(error)) from None

@@ -1,6 +1,8 @@
 # frozen_string_literal: true
 
 require 'redis'
+require 'securerandom'
+require 'socket'
 
 # Locks through redlock-proxy, with redis-rb. Threads may share one Locks.
 #
@@ -50,16 +52,30 @@ class Locks
   # @return [Lease]
   def acquire(name, ttl_ms, wait_ms: 0)
     sent = Locks.now_ms
-    token, validity, fence, waited = call('LOCK', name, ttl_ms, 'WAIT', wait_ms, wait_ms:)
+    token, validity, fence, waited = call('LOCK', name, ttl_ms, *options(wait_ms), wait_ms:)
     raise BusyError, name unless token
 
     lease = Lease.new(self, name, token, fence, sent + waited + validity)
-    lease.renew(ttl_ms) if waited > 1000 # Clocks drift over a long wait, so take a fresh deadline.
+    # Clocks drift over a long wait, so take a fresh deadline.
+    lease.renew(ttl_ms) if Locks.now_ms - sent > 1000
     lease
   end
 
-  # Sends a command once, on a connection of its own: threads would queue for a shared one.
+  # Sends it again if the connection fails. The lock's ID makes that safe.
   def call(*command, wait_ms: 0)
+    call_once(command, wait_ms)
+  rescue Redis::BaseConnectionError
+    call_once(command, wait_ms)
+  end
+
+  private
+
+  def options(wait_ms)
+    ['WAIT', wait_ms, 'ID', SecureRandom.hex, 'OWNER', "#{Socket.gethostname}:#{Process.pid}"]
+  end
+
+  # On a connection of its own: threads would queue for a shared one.
+  def call_once(command, wait_ms)
     read_timeout = TIMEOUT_S + (wait_ms / 1000.0)
     redis = Redis.new(url: @url, timeout: TIMEOUT_S, read_timeout:, reconnect_attempts: 0)
     redis.call(*command)

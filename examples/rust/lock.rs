@@ -1,4 +1,4 @@
-//! Locks through redlock-proxy, with redis-rs and thiserror. Threads may share one `Client`.
+//! Locks through redlock-proxy, with redis-rs, thiserror and uuid. Threads may share one `Client`.
 //!
 //! ```ignore
 //! let lease = Lease::acquire(&client, "orders", 10_000, 30_000)?;
@@ -44,7 +44,8 @@ impl Lease {
     ) -> Result<Self, LockError> {
         let sent = Instant::now();
         let mut lock = cmd("LOCK");
-        lock.arg((name, ttl_ms, "WAIT", wait_ms));
+        let id = uuid::Uuid::new_v4().to_string();
+        lock.arg((name, ttl_ms, "WAIT", wait_ms, "ID", id));
         let reply: Option<(String, u64, u64, u64)> = call(client, &lock, wait_ms)?;
         let (token, validity, fence, waited) = reply.ok_or(LockError::Busy)?;
         let mut lease = Self {
@@ -54,7 +55,7 @@ impl Lease {
             client: client.clone(),
             deadline: sent + Duration::from_millis(waited + validity),
         };
-        if waited > 1000 {
+        if sent.elapsed() > Duration::from_secs(1) {
             // Clocks drift over a long wait, so take a fresh deadline.
             lease.extend(ttl_ms)?;
         }
@@ -82,14 +83,19 @@ impl Lease {
     }
 }
 
-/// Sends a command once, on a connection of its own.
+/// Sends it on a connection of its own, and again if that fails. The lock's ID makes that safe.
 fn call<T: FromRedisValue>(client: &Client, command: &Cmd, wait_ms: u64) -> Result<T, LockError> {
-    let mut connection = client.get_connection_with_timeout(TIMEOUT)?;
-    connection.set_read_timeout(Some(TIMEOUT + Duration::from_millis(wait_ms)))?;
-    command
-        .query(&mut connection)
-        .map_err(|error| match error.code() {
-            Some("NOQUORUM") => LockError::NoQuorum(error),
-            _ => LockError::Redis(error),
-        })
+    let send = || {
+        let mut connection = client.get_connection_with_timeout(TIMEOUT)?;
+        connection.set_read_timeout(Some(TIMEOUT + Duration::from_millis(wait_ms)))?;
+        command.query(&mut connection)
+    };
+    let reply = match send() {
+        Err(error) if error.is_io_error() => send(),
+        reply => reply,
+    };
+    reply.map_err(|error| match error.code() {
+        Some("NOQUORUM") => LockError::NoQuorum(error),
+        _ => LockError::Redis(error),
+    })
 }

@@ -11,13 +11,18 @@
 # lock_acquire NAME TTL_MS [WAIT_MS]: prints a lease.
 lock_acquire() (
     sent=$(lock_now_ms)
-    reply=$(lock_call "${3:-0}" LOCK "$1" "$2" WAIT "${3:-0}") || exit
+    id=$(od -An -N16 -tx1 /dev/urandom | tr -d ' ')
+    reply=$(lock_call "${3:-0}" LOCK "$1" "$2" WAIT "${3:-0}" ID "$id" OWNER "$(uname -n):$$") || exit
     [ -n "$reply" ] || exit 75
     # shellcheck disable=SC2086 # Splits the reply: token, validity, fence and time waited.
     set -- "$1" "$2" $reply
     granted="$3 $5 $((sent + $6 + $4)) $1"
     # Clocks drift over a long wait, so take a fresh deadline.
-    if [ "$6" -gt 1000 ]; then lock_extend "$granted" "$2"; else printf '%s\n' "$granted"; fi
+    if [ $(($(lock_now_ms) - sent)) -gt 1000 ]; then
+        lock_extend "$granted" "$2"
+    else
+        printf '%s\n' "$granted"
+    fi
 )
 
 # lock_extend LEASE TTL_MS: makes it last at least that long from now, and prints the new lease.
@@ -52,14 +57,18 @@ lock_now_ms() {
     awk '{ printf "%.0f\n", $1 * 1000 }' /proc/uptime
 }
 
-# lock_call WAIT_MS COMMAND...
+# lock_call WAIT_MS COMMAND...: sends it again if the connection fails. The lock's ID makes that safe.
 lock_call() (
     seconds=$(($1 / 1000 + 5))
     shift
-    if reply=$(timeout "$seconds" redis-cli -e --no-auth-warning -u "$REDLOCK_URL" "$@" 2>&1); then
-        printf '%s\n' "$reply"
-        exit
-    fi
+    for _ in first second; do
+        if reply=$(timeout "$seconds" redis-cli -e --no-auth-warning -u "$REDLOCK_URL" "$@" 2>&1); then
+            printf '%s\n' "$reply"
+            exit
+        fi
+        # An error from the proxy starts with a code, such as ERR.
+        case $reply in [[:upper:]][[:upper:]]*) break ;; esac
+    done
     printf '%s\n' "$1: ${reply:-no answer in $seconds s}" >&2
     case $reply in NOQUORUM*) exit 69 ;; *) exit 1 ;; esac
 )

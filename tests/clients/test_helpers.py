@@ -8,7 +8,7 @@ import pytest
 
 from harness import wait_until
 from harness.programs import DRIVERS, Held
-from harness.relay import delay_reply, hang_up, ignore
+from harness.relay import delay_reply, hang_up, ignore, lose_first_reply
 
 HELPER_TIMEOUT_S = 5
 each_language = pytest.mark.parametrize("language", DRIVERS)
@@ -64,7 +64,7 @@ def test_a_lease_outlives_its_proxy_and_logs_in_again(language, bed, drive):
 
 
 @each_language
-def test_a_dropped_command_is_reported_and_never_sent_again(language, proxy, drive, relay_to):
+def test_a_dropped_command_is_sent_twice_and_then_reported(language, proxy, drive, relay_to):
     relay = relay_to(proxy)
     helper = drive(language, relay)
     relay.faults = {"LOCK": hang_up}
@@ -74,8 +74,25 @@ def test_a_dropped_command_is_reported_and_never_sent_again(language, proxy, dri
     helper.hold("job")
     assert helper.ask("release") == "error"
     helper.hold("later")
-    assert [lock[1] for lock in relay.sent("LOCK")] == ["dropped", "dropped", "job", "later"]
-    assert len(relay.sent("UNLOCK")) == 1
+    locks = relay.sent("LOCK")
+    assert [lock[1] for lock in locks] == [*["dropped"] * 4, "job", "later"]
+    ids = [lock[lock.index("ID") + 1] for lock in locks]
+    assert (ids[0], ids[2], len(set(ids))) == (ids[1], ids[3], 4)
+    assert len(relay.sent("UNLOCK")) == 2
+
+
+@each_language
+def test_a_lost_reply_is_made_good(language, proxy, drive, relay_to):
+    relay = relay_to(proxy)
+    relay.faults = {
+        "LOCK": lose_first_reply(lambda: proxy.lock_info("job")),
+        "UNLOCK": lose_first_reply(lambda: not proxy.lock_info("job")),
+    }
+    helper = drive(language, relay)
+    helper.hold("job")
+    assert helper.ask("release") == "released"
+    assert len(relay.sent("LOCK")) == len(relay.sent("UNLOCK")) == 2
+    assert proxy.lock("job")
 
 
 @each_language
@@ -152,7 +169,7 @@ def test_a_silent_proxy_is_an_error_and_not_a_hang(proxy, drive, relay_to):
         helper.send("acquire", language, 60_000, wait_ms)
     answers = {case: helper.receive() for case, helper in helpers.items()}
     assert answers == dict.fromkeys(cases, "error")
-    assert len(relay.sent("LOCK")) == len(cases)
+    assert len(relay.sent("LOCK")) == 2 * len(cases)
 
 
 def test_all_the_languages_take_turns_at_one_lock(proxy, drive):

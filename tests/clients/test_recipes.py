@@ -1,6 +1,9 @@
 """The recipes in docs/recipes.md."""
 
+import os
+import socket
 import threading
+import traceback
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -61,6 +64,7 @@ def test_one_candidate_leads_at_a_time(proxy, threads, bed):
 
     campaigns = [stand(index) for index in range(3)]
     first_fence, first = next_leader(after=0)
+    assert proxy.lock_info("leader")["owner"].decode() == f"{socket.gethostname()}:{os.getpid()}"
     stops[first].set()
     second_fence, second = next_leader(after=first_fence)
     assert second != first
@@ -111,6 +115,13 @@ def test_a_write_that_went_through_is_not_reported_as_failed(proxy, caplog):
     fenced.update(Locks(proxy.url), Redis.from_url(proxy.url), "balance", lose_the_lease)
     assert proxy.call("GET", "balance") == b"1"
     assert "could not release balance: LostError" in caplog.text
+
+
+def test_the_helper_hides_neither_the_works_error_nor_the_loss(proxy):
+    with pytest.raises(KeyError) as caught, Locks(proxy.url).acquire("job", 60_000):
+        proxy.call("LOCKBREAK", "job")
+        raise KeyError
+    assert "LostError" in "".join(traceback.format_exception(caught.value))
 
 
 def test_a_lease_is_released_by_the_thread_that_it_was_handed_to(proxy, threads):

@@ -4,7 +4,7 @@ import threading
 import time
 from contextlib import suppress
 
-from harness import resp
+from harness import PATIENCE_S, resp, wait_until
 
 
 class Relay(socketserver.ThreadingTCPServer):
@@ -72,5 +72,24 @@ def delay_reply(seconds):
     def fault(link, request):
         link.reply_delay_s = seconds
         forward(link, request)
+
+    return fault
+
+
+def withhold_reply(link, request):
+    link.reply_delay_s = PATIENCE_S
+    forward(link, request)
+
+
+def lose_first_reply(has_run):
+    """The command runs, and then the connection drops. Repeats get through."""
+    is_first = iter([True])
+
+    def fault(link, request):
+        if not next(is_first, False):
+            return forward(link, request)
+        withhold_reply(link, request)
+        wait_until(has_run, "the command has run")
+        raise EOFError
 
     return fault
