@@ -44,8 +44,19 @@ need() {
         die "$manager could not install: $packages. Install these, then try again:$missing"
 }
 
-# need_from_pypi PROGRAM VERSION: installs the package of that name under target/, and puts the
-# program on the PATH.
+# need_node_packages FOLDER: installs what that folder's package-lock.json names.
+need_node_packages() {
+    have node || need nodejs
+    need npm
+    [ "$(node -p 'parseInt(process.versions.node)')" -ge 20 ] ||
+        die "this needs Node.js 20 or later. Put it on the PATH, then try again."
+    cmp -s "$1/package-lock.json" "$1/node_modules/installed.json" && return
+    (cd "$1" && npm ci --silent --ignore-scripts --no-audit --no-fund &&
+        cp package-lock.json node_modules/installed.json)
+}
+
+# need_from_pypi PROGRAM VERSION [REQUIREMENT]: installs the package of that name under target/,
+# and puts the program on the PATH.
 need_from_pypi() {
     tools=$PWD/target/tools
     venv=$tools/$1-$2
@@ -54,7 +65,7 @@ need_from_pypi() {
         python3 -c 'import ensurepip' 2>/dev/null || install_packages python3-venv
         say "Installing $1 $2 from PyPI into $venv"
         python3 -m venv --clear "$venv"
-        "$venv/bin/pip" install --quiet --disable-pip-version-check "$1==$2"
+        "$venv/bin/pip" install --quiet --disable-pip-version-check "$1==$2" ${3:+"$3"}
     fi
     # A link, so that the environment's own python stays off the PATH.
     mkdir -p "$tools/bin"
@@ -96,7 +107,11 @@ package_of() {
         # Newer releases of Debian split it from the server.
         promtool:apt-get) apt-cache show promtool 2>/dev/null | grep -q . && echo promtool || echo prometheus ;;
         promtool:*) echo prometheus ;;
-        setsid:*) echo util-linux ;;
+        setsid:* | setpriv:* | unshare:*) echo util-linux ;;
+        objdump:* | strip:*) echo binutils ;;
+        dpkg-deb:*) echo dpkg ;;
+        ip:dnf) echo iproute ;;
+        ip:*) echo iproute2 ;;
         c++:dnf) echo gcc-c++ ;;
         c++:*) echo g++ ;;
         docker-compose:apk) echo docker-cli-compose ;;
