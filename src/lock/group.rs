@@ -240,10 +240,15 @@ impl Group {
         voters.count() > Quorum::of(&self.masters).needed()
     }
 
-    /// Whether only a quorum of the masters have had their say on this call, or are likely to.
-    pub fn reaches_bare_quorum(&self, call: &Call) -> bool {
-        let takes_part = |(master, answer): &(&Rc<Master>, &Answer)| {
-            answer.is_vote() || answer.is_pending() && master.standing().votes()
+    /// Whether a hold may end up on only a quorum, for want of votes or for its fence. The masters
+    /// that vote and have not answered are taken to grant it if `is_hopeful`.
+    pub fn reaches_bare_quorum(&self, call: &Call, is_hopeful: bool) -> bool {
+        let takes_part = |(master, answer): &(&Rc<Master>, &Answer)| match answer {
+            Answer::Pending => is_hopeful && master.standing().votes(),
+            Answer::LowFence | Answer::NotHeld | Answer::Queued | Answer::SeatTaken(_) => {
+                is_hopeful
+            }
+            other => other.is_vote(),
         };
         let (quorum, answers) = (Quorum::of(&self.masters), call.answers());
         !quorum.is_every_master()

@@ -13,12 +13,11 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 
 use super::host::Task;
+use super::quorum::seats::KnownSeats;
 use super::signal::Signal;
 use super::waiters::Waiters;
 use super::watches::Watches;
 use super::wire::{Key, Token};
-
-const MOST_SEATS_KEPT: usize = 16;
 
 /// The text of a NOQUORUM reply, after its prefix.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -45,8 +44,7 @@ pub struct Name {
     decided: Notify,
     /// Those of the queue that have WAIT.
     pub waiters: Waiters,
-    /// Permits that are likely to be free, the likeliest last.
-    pub seats: RefCell<Vec<u16>>,
+    pub seats: KnownSeats,
     /// How many the ticket says. Without one, 0.
     pub on_ticket: Cell<usize>,
     /// Set while the ticket is a long one, which needs no renewal until then.
@@ -57,7 +55,7 @@ pub struct Name {
     /// Keeps one wake-up for a head that is in the middle of an attempt.
     pub wake_up: Notify,
     pub renewals: RefCell<Vec<(Token, Task)>>,
-    pub is_being_healed: Cell<bool>,
+    pub being_healed: RefCell<Vec<Token>>,
 }
 
 /// How an attempt by the head ended.
@@ -99,7 +97,10 @@ impl Names {
     }
 
     pub fn wake(&self, key: &Key) {
-        self.with(key, |name| name.wake_up.notify_one());
+        self.with(key, |name| {
+            name.seats.are_taken.set(false);
+            name.wake_up.notify_one();
+        });
     }
 
     pub fn with_tickets(&self) -> Vec<Key> {
@@ -130,20 +131,6 @@ impl Name {
     pub fn decide(&self, decision: Decision) {
         (self.latest).replace(Some((self.attempts_begun.get(), decision)));
         self.decided.notify_waiters();
-    }
-
-    pub fn note_free_seat(&self, seat: u16) {
-        let mut seats = self.seats.borrow_mut();
-        seats.retain(|other| *other != seat);
-        seats.truncate(MOST_SEATS_KEPT - 1);
-        seats.push(seat);
-    }
-
-    /// For when no seat is known to be free.
-    pub fn guess_seat(&self, seat: u16) {
-        if self.seats.borrow().is_empty() {
-            self.note_free_seat(seat);
-        }
     }
 
     pub fn stop_renewal(&self, token: Token) {

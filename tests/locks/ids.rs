@@ -116,6 +116,7 @@ fn a_holder_is_granted_again_with_its_first_fence_until_its_last_hold_ends() {
         outer = inner;
     }
     let reading = one.call("LOCK a 60000 HOLDER h SHARED").grant();
+    assert_eq!(*one.call("LOCKINFO a").field("kind"), "exclusive");
     assert_eq!(
         (reading.fence, unlock(&one, "a", &outer).int()),
         (outer.fence, 1)
@@ -123,6 +124,17 @@ fn a_holder_is_granted_again_with_its_first_fence_until_its_last_hold_ends() {
     assert!(rival.no_reply_yet());
     assert_eq!(unlock(&one, "a", &reading), 1);
     assert!(rival.read().grant().fence > outer.fence);
+}
+
+#[test]
+fn a_repeat_passes_the_line_when_a_master_of_its_bare_quorum_is_down() {
+    let (masters, proxy) = rig(3, &[PATIENT]);
+    lock_only_on(&masters, &[0, 1], &proxy, "LOCK a 60000 ID x");
+    let _rival = waiter(&proxy, "LOCK a 60000 WAIT 50000", 1);
+    wait_for_tickets(&masters, "a", 1);
+    let other = proxy_on(&masters, &[PATIENT]);
+    masters[0].kill();
+    eventually_granted(&other, "LOCK a 60000 ID x");
 }
 
 #[test]

@@ -16,8 +16,12 @@ fn all_names_are_taken_or_none_across_groups_and_each_is_then_its_own() {
     let names: Vec<_> = (0..64).map(|number| format!("n{number}")).collect();
     let lock_all = format!("LOCKALL 64 {} 60000", names.join(" "));
     let blocker = proxy.call("LOCK n40 60000").grant();
+    flush_masters(&proxy);
+    let deletions = || masters.iter().map(|it| calls(it, "del")).sum::<usize>();
+    let before = deletions();
     assert!(proxy.call(&lock_all).is_nil());
     assert_eq!(proxy.call("LOCKSCAN 0 COUNT 1000")[1], ["n40"]);
+    assert_eq!(deletions(), before, "it took some for a moment");
 
     let mut waiting = waiter(&proxy, &format!("{lock_all} WAIT 50000 OWNER all"), 1);
     wait_until("its tickets", || {
@@ -59,13 +63,13 @@ fn it_takes_every_option_but_permits() {
             .fence,
         first.fence
     );
-    assert!(
-        proxy
-            .call("LOCKALL 2 a c 60000 HOLDER h SHARED")
-            .grant()
-            .fence
-            > first.fence
+    let wider = proxy.call("LOCKALL 2 a e 60000 HOLDER h").grant();
+    assert!(wider.fence > first.fence);
+    assert_eq!(
+        proxy.call("LOCK a 60000 HOLDER h").grant().fence,
+        wider.fence
     );
+    proxy.call("LOCKALL 2 a c 60000 HOLDER h SHARED").grant();
     proxy.call("LOCKALL 2 c d 60000 SHARED").grant();
     assert_eq!(unlock(&proxy, "b", &first), 1);
     proxy.call("LOCK b 60000").grant();

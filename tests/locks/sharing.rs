@@ -113,6 +113,54 @@ fn every_permit_can_be_had_and_no_more() {
 }
 
 #[test]
+fn holds_that_a_master_refused_for_their_fences_are_healed_unasked() {
+    let (masters, proxy) = rig(3, &[PATIENT]);
+    let ahead = (proxy.call("LOCK other 1000").grant().fence + 600_000_000).to_string();
+    // The proxy learns of that mark only from the answers to these.
+    let mut marker = masters[2].client();
+    marker.call(format!(
+        "HSET redlock-proxy:v1:state lowest {ahead} top {ahead}"
+    ));
+    take(&proxy, "LOCK a 60000 SHARED", 20);
+    wait_until("the heals", || {
+        masters[2].call("GET lock:a") == "redlock-proxy:holds:20"
+    });
+}
+
+#[test]
+fn free_permits_are_found_although_each_master_lacks_others_that_are_taken() {
+    let (masters, proxy) = rig(3, &[PATIENT]);
+    let grants = take(&proxy, "LOCK a 60000 PERMITS 200", 150);
+    flush_masters(&proxy);
+    for (master, grants) in masters.iter().zip(grants.chunks(50)) {
+        let alone = start(named_locks(&[master], &[PATIENT]));
+        grants
+            .iter()
+            .for_each(|it| assert_eq!(unlock(&alone, "a", it), 1));
+    }
+    for _ in 0..20 {
+        proxy.call("LOCK a 60000 PERMITS 200 WAIT 50000").grant();
+    }
+}
+
+#[test]
+fn holds_that_run_out_together_are_dropped_a_few_at_a_time() {
+    let (masters, proxy) = rig(1, &[PATIENT]);
+    let long = proxy.call("LOCK a 60000 SHARED").grant();
+    let short = take(&proxy, "LOCK a 5000 SHARED", 350);
+    wait_for_master_clock(&masters[0], 5001);
+    let removals = calls(&masters[0], "zrem");
+    assert_eq!(
+        *proxy.call("LOCKINFO a").field("fence"),
+        long.fence.to_string()
+    );
+    assert!(calls(&masters[0], "zrem") <= removals + 100);
+    assert_eq!(unlock(&proxy, "a", &short[349]), 0);
+    assert_eq!(unlock(&proxy, "a", &long), 1);
+    proxy.call("LOCK a 60000").grant();
+}
+
+#[test]
 fn a_repeat_or_a_holder_uses_up_one_permit() {
     let (_masters, proxy) = rig(3, &[PATIENT]);
     for party in ["ID x", "HOLDER h", "ID y"] {
@@ -207,6 +255,7 @@ fn a_form_that_makes_no_sense_is_answered_with_the_right_one() {
         ("LOCK a 1000 ID x ID y", "twice"),
         (&long, "1 to 256 bytes"),
         ("UNLOCK a ID x y", "too many"),
+        ("UNLOCK a ID", "is missing"),
         ("LOCKALL 65 a 1000", "at most 64"),
         ("LOCKALL 2 a 1000", "ttl is missing"),
         ("LOCKALL 1 a b 1000", "ttl must be"),

@@ -65,8 +65,17 @@ const SETTLING: Duration = Duration::from_millis(500);
 const MEASURED: Duration = Duration::from_secs(5);
 
 pub fn permits(plan: &Plan) -> Result<Outcome> {
+    let checks = [
+        share_permits(plan, 1, "one proxy")?,
+        share_permits(plan, 2, "two proxies")?,
+    ];
+    let (entries, checks) = (Vec::new(), checks.into_iter().flatten().collect());
+    Ok(Outcome { entries, checks })
+}
+
+fn share_permits(plan: &Plan, proxies: usize, case: &str) -> Result<[Check; 2]> {
     let masters = Masters::start();
-    let proxies = [masters.proxy(plan), masters.proxy(plan)];
+    let proxies: Vec<_> = (0..proxies).map(|_| masters.proxy(plan)).collect();
     let (start, working) = (Instant::now() + SETTLING, Mutex::new(0));
     let busy: Vec<f64> = scope(|scope| {
         let call = |proxy: &Proxy| {
@@ -80,12 +89,10 @@ pub fn permits(plan: &Plan) -> Result<Outcome> {
     let (total, squares): (f64, f64) = (busy.iter().sum(), busy.iter().map(|it| it * it).sum());
     let used = 100.0 * total / MEASURED.as_secs_f64() / PERMITS as f64;
     let fairness = total * total / (CALLERS as f64 * squares);
-    let checks = vec![
-        Check::new("in use", used, 1, "%").at_least(90.0),
+    Ok([
+        Check::new(format!("in use, {case}"), used, 1, "%").at_least(90.0),
         Check::new("Jain's fairness index", fairness, 3, "").at_least(0.99),
-    ];
-    let entries = Vec::new();
-    Ok(Outcome { entries, checks })
+    ])
 }
 
 /// The seconds that it worked, from a grant to sending its UNLOCK, within the measured time.

@@ -180,12 +180,10 @@ fn lock_all(args: &mut Arguments<'_>) -> Result<Action, String> {
 
 fn unlock(args: &mut Arguments<'_>) -> Result<Action, String> {
     let token = args.required("the token")?;
-    Ok(Action::Unlock(
-        match token.eq_ignore_ascii_case(b"ID") && args.request.count() > 3 {
-            true => Some((Token::NOBODY, Some(Id::of(args.id("ID's id")?)))),
-            false => Token::parse_with_id(token),
-        },
-    ))
+    Ok(Action::Unlock(match token.eq_ignore_ascii_case(b"ID") {
+        true => Some((Token::NOBODY, Some(Id::of(args.id("ID's id")?)))),
+        false => Token::parse_with_id(token),
+    }))
 }
 
 fn watch(args: &mut Arguments<'_>) -> Result<Action, String> {

@@ -45,7 +45,7 @@ fn grant_reply(grant: &Grant, id: Option<[u8; 24]>, waited: Duration) -> Bytes {
 fn info_reply(holding: &Holding, protocol: Protocol) -> Bytes {
     let (fence, hold) = (holding.fence(), holding.hold.as_ref());
     let owner = hold.map_or(&b"(foreign)"[..], Hold::owner);
-    let kind = match hold.map(|hold| hold.token.kind()).unwrap_or_default() {
+    let kind = match holding.kind {
         HoldKind::Exclusive => "exclusive",
         HoldKind::Shared => "shared",
         HoldKind::Permit => "permits",

@@ -31,6 +31,19 @@ pub async fn heal(
     extension: Rc<Call>,
     deadline: Instant,
 ) {
+    // Under load it is left to a later extension.
+    let slot = || group.throttle.try_slot();
+    heal_lacking(&group, &key, token, &extension, deadline, slot).await;
+}
+
+async fn heal_lacking<T>(
+    group: &Group,
+    key: &Key,
+    token: Token,
+    extension: &Call,
+    deadline: Instant,
+    slot: impl Fn() -> Option<T>,
+) {
     let mut tended = Vec::new();
     loop {
         let untended = |answers: &[Answer]| {
@@ -39,21 +52,19 @@ pub async fn heal(
             let lacking = by_master(answers).find(is_due).map(|(id, _)| Some(id));
             lacking.or(complete(answers).map(|()| None))
         };
-        let Some(master) = group.verdict(&extension, deadline, untended).await else {
+        let Some(master) = group.verdict(extension, deadline, untended).await else {
             return;
         };
         tended.push(master);
-        // Under load it is left to a later extension.
-        let Some(_slot) = group.throttle.try_slot() else {
-            return;
-        };
-        let name = group.names.open(&key);
-        // Two heals at once would only be in each other's way.
-        if name.is_being_healed.replace(true) {
+        let Some(_slot) = slot() else { return };
+        let name = group.names.open(key);
+        // Two heals of one hold would only be in each other's way.
+        if name.being_healed.borrow().contains(&token) {
             return;
         }
-        Box::pin(heal_one(&group, &name, token, master)).await;
-        name.is_being_healed.set(false);
+        name.being_healed.borrow_mut().push(token);
+        Box::pin(heal_one(group, &name, token, master)).await;
+        name.being_healed.borrow_mut().retain(|it| *it != token);
     }
 }
 

@@ -25,7 +25,9 @@ const PATIENCE: [u32; 4] = [0, 3, 4, 16];
 const LATE_RENEWALS_FACTOR: u32 = 4;
 /// Where clients have this many waiting on average, one that has none goes to the front.
 const DEEP: usize = 8;
-/// No more do so for each that goes in its turn, so that they cannot shut the rest out.
+/// There a client's turn is this many operations, so that their replies can share a write.
+const LONG_TURN: u64 = 8;
+/// No more go to the front for each that goes in its turn, so that they cannot shut the rest out.
 const MOST_PASSING: u32 = 4;
 
 #[derive(Debug, Clone, Copy)]
@@ -47,7 +49,8 @@ pub struct FairQueue<T> {
     lanes: [Lane<T>; 4],
     pub are_renewals_late: bool,
     pushed: u64,
-    /// For each client and class: the round of its last, and how many are waiting.
+    /// For each client and class: the round of its last, in parts of a long turn, and how many are
+    /// waiting.
     rounds: HashMap<(usize, Class), (u64, usize)>,
     /// For each client and name: the class of its last, and how many are waiting.
     classes: HashMap<(usize, u64), (Class, usize)>,
@@ -103,14 +106,15 @@ impl<T> FairQueue<T> {
                 let lane = &mut self.lanes[*class as usize];
                 let is_deep = lane.waiting.len() >= DEEP * self.rounds.len().max(1);
                 let (round, count) = self.rounds.entry((*id, *class)).or_default();
-                *round = lane.round.max(*round) + 1;
+                let present = (lane.round + 1) * LONG_TURN - 1;
+                *round = present.max(*round) + if is_deep { 1 } else { LONG_TURN };
                 *count += 1;
                 let passes = is_deep && *count == 1 && lane.passing < MOST_PASSING;
                 lane.passing += u32::from(passes);
                 let rank = if passes {
                     Rank::Front
                 } else {
-                    Rank::Round(*round)
+                    Rank::Round(*round / LONG_TURN)
                 };
                 (*class as usize, rank)
             }

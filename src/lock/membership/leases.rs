@@ -3,10 +3,11 @@
 //! The workers of a process share this, since each must wait for the others' leases too.
 
 use std::cell::Cell;
-use std::collections::HashMap;
 use std::collections::hash_map::Entry::Occupied;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
+
+use rustc_hash::FxHashMap;
 
 use crate::lock::wire::{Key, Token, quick_hash};
 
@@ -26,7 +27,7 @@ struct Book {
 #[derive(Default)]
 struct Entries {
     /// By [`slot`].
-    by_key: HashMap<u64, Entry>,
+    by_key: FxHashMap<u64, Entry>,
     /// How many more may be recorded before those that ran out are dropped.
     until_sweep: usize,
     others_end: Option<Instant>,

@@ -14,7 +14,9 @@ use crate::lock::quorum::backlog::Kind;
 use crate::lock::quorum::tally::{self, Acquire};
 use crate::lock::rules::Lease;
 use crate::lock::simulation::{Branch, Rule};
-use crate::lock::wire::{Answer, Key, NewHold, Operation, Place, Purpose, Revision, Token};
+use crate::lock::wire::{
+    Answer, HoldKind, Key, NewHold, Operation, Place, Purpose, Revision, Token,
+};
 
 /// Where a name's holds are kept.
 pub struct Lock<'a> {
@@ -86,7 +88,7 @@ impl<'a> Attempt<'a> {
         }
     }
 
-    /// Takes tickets and nothing else, since no mark is below a fence of 0. The verdict for locks
+    /// Takes nothing but tickets, since no mark is below a fence of 0. The verdict for locks
     /// that are all free is therefore `LowFence`.
     pub async fn look(&mut self) -> Acquire {
         self.send_acquires();
@@ -160,17 +162,27 @@ impl<'a> Attempt<'a> {
         let now = self.targets[0].group.decide_in_time(asked, self.timeout)?;
         let lease = (context.rules.get().lease(self.ttl, asked, now))
             .ok_or_else(|| too_slow(now - asked))?;
+        let fence = inherited.unwrap_or(token.fence());
         for (Target { group, key, .. }, calls) in self.targets.iter().zip(&mut self.calls) {
             context.leases.record(key, token, asked + self.ttl, now);
-            let is_bare = |call: &Rc<Call>| group.reaches_bare_quorum(call);
-            if std::mem::take(calls).iter().flatten().any(is_bare) {
+            let [first, second] = std::mem::take(calls);
+            let Some(call) = second.or(first) else {
+                continue;
+            };
+            if token.has_holder() && !tally::all_have_tenure(&call.answers(), token.fence(), fence)
+            {
+                group.ask(Operation::set_tenure(key, token, fence));
+            }
+            // Holds that stand together may reach a master out of order, and be refused for that.
+            let stands_with_others = token.has_holder() || token.kind() != HoldKind::Exclusive;
+            if group.reaches_bare_quorum(&call, !stands_with_others) {
                 let is_live = |key: &Key, token| context.leases.is_live(key, token, now);
-                group.bare_grants.add(key, token, is_live);
+                group.bare_grants.add(key, token, call, is_live);
             }
         }
         Ok(Grant {
             token,
-            fence: inherited.unwrap_or(token.fence()),
+            fence,
             lease,
         })
     }

@@ -7,7 +7,7 @@ use super::attempt::{Attempt, Grant, Target};
 use super::request::LockRequest;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::seats;
-use crate::lock::quorum::tally::Acquire;
+use crate::lock::quorum::tally::{self, Acquire};
 use crate::lock::simulation::{Branch, Rule};
 use crate::lock::wire::{Answer, HoldKind, Place};
 
@@ -55,11 +55,13 @@ pub async fn contend(targets: &[Target<'_>], request: &LockRequest) -> Result<Ac
     let timeout = context.rules.get().timeout_for(request.ttl);
     let (mut give_up, mut may_reconnect) = (None, true);
     let (mut seat, mut tried) = (first_seat(&targets[0], request), Vec::new());
-    // A waiter takes none of its locks while any is busy.
-    let mut step = match targets {
-        [first, _, ..] if matches!(first.place, Place::Ticket(_)) => Step::Look,
-        _ => Step::Acquire,
+    // Of several locks, none is taken while any is busy.
+    let mut step = if targets.len() > 1 {
+        Step::Look
+    } else {
+        Step::Acquire
     };
+    let mut passing = Vec::new();
     loop {
         let mut asked = targets[0].group.await_quorum(timeout).await?;
         for other in &targets[1..] {
@@ -71,7 +73,9 @@ pub async fn contend(targets: &[Target<'_>], request: &LockRequest) -> Result<Ac
             ));
         }
         let give_up = *give_up.get_or_insert(asked + timeout);
-        let mut attempt = Attempt::new(targets, request, seat, asked);
+        let is_passing = !passing.is_empty();
+        let chosen = if is_passing { &passing } else { targets };
+        let mut attempt = Attempt::new(chosen, request, seat, asked);
         let verdict = match step {
             Step::Look => Box::pin(attempt.look()).await,
             Step::Reserve if Rule::ReserveAfterLowFence.applies() => {
@@ -90,6 +94,16 @@ pub async fn contend(targets: &[Target<'_>], request: &LockRequest) -> Result<Ac
             Acquire::Won => return attempt.keep(None).map(Acquired::Granted),
             Acquire::Busy | Acquire::Split => {
                 let answers = attempt.answers();
+                let is_own =
+                    targets.len() == 1 && terms.party().is_some() && tally::may_be_own(&answers);
+                if is_own && !is_passing {
+                    drop(attempt);
+                    passing.push(Target {
+                        place: Place::Any,
+                        ..targets[0]
+                    });
+                    continue;
+                }
                 tried.extend((terms.kind == HoldKind::Permit).then_some(seat));
                 match next_seat(&targets[0], &answers, &tried) {
                     Some(next) if tried.len() == 1 || has_time() => seat = next,
@@ -110,7 +124,7 @@ fn first_seat(Target { group, key, .. }: &Target<'_>, request: &LockRequest) -> 
     if permits == 0 {
         return 0;
     }
-    let likely = group.names.with(key, |name| name.seats.borrow_mut().pop());
+    let likely = group.names.with(key, |name| name.seats.take_best());
     let [high, low, ..] = group.context.host.random_bytes();
     likely.flatten().unwrap_or(u16::from_be_bytes([high, low])) % permits
 }
@@ -122,12 +136,16 @@ fn next_seat(
 ) -> Option<u16> {
     let likely = seats::likely_to_be_freed(answers)?;
     let random = group.context.host.random_bytes()[0].into();
-    let offered = seats::offered(answers, tried, random).filter(|_| tried.len() < MOST_SEATS_TRIED);
+    let offered = seats::offered(answers, tried, random);
     match offered {
         Some(_) => Branch::SeatChanged.reach(),
-        None => _ = group.names.with(key, |name| name.guess_seat(likely)),
+        None => {
+            _ = group
+                .names
+                .with(key, |it| it.seats.oldest.set(Some(likely)))
+        }
     }
-    offered
+    offered.filter(|_| tried.len() < MOST_SEATS_TRIED)
 }
 
 fn refusal(answers: &[Answer], verdict: Acquire) -> Acquired {

@@ -95,8 +95,7 @@ impl HeldLocks {
             let mut seen = FxHashSet::default();
             list.retain(|held| held.is_live() && seen.insert(held.token));
             list.shrink_to(2 * list.len() + LEAST_BETWEEN_SWEEPS);
-            self.until_sweep
-                .set(LEAST_BETWEEN_SWEEPS.max(list.len() / 2));
+            self.until_sweep.set(LEAST_BETWEEN_SWEEPS.max(list.len()));
         }
         self.until_sweep.update(|count| count - 1);
     }

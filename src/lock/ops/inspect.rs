@@ -12,7 +12,7 @@ use crate::lock::load::Claim;
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::{MasterId, Quorum, by_master, is_quorum, tally};
-use crate::lock::wire::{Answer, Ending, Hold, Key, Operation, Scope, Sighting, Token};
+use crate::lock::wire::{Answer, Ending, Hold, HoldKind, Key, Operation, Scope, Sighting, Token};
 
 const BREAKS_AT_ONCE: usize = 64;
 
@@ -26,6 +26,7 @@ pub struct Holding {
     pub masters: Vec<MasterId>,
     pub waiters: u64,
     pub holds: u64,
+    pub kind: HoldKind,
 }
 
 impl Holding {
@@ -138,7 +139,10 @@ fn holding(answers: &[Answer]) -> Option<Holding> {
     holds.sort_by_key(Hold::fence);
     holds.truncate(quorum.needed());
     let counts = seen.clone().filter(|(_, it)| it.holder.is_some());
+    let kind = holds.last().map(|hold| hold.token.kind());
+    let has_exclusive = held_by(holder).all(|(_, it)| it.has_exclusive);
     Some(Holding {
+        kind: kind.filter(|_| !has_exclusive).unwrap_or_default(),
         hold: holds.pop(),
         ttl: ttls.pop()?,
         masters: held_by(holder).map(|(master, _)| master).collect(),

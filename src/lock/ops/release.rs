@@ -82,7 +82,7 @@ pub fn send_release(
     // Woken first, a local waiter queues its acquire in time to travel with this release.
     group.names.with(key, |name| {
         name.wake_up.notify_one();
-        token.seat().inspect(|seat| name.note_free_seat(*seat));
+        token.seat().inspect(|seat| name.seats.note_freed(*seat));
         id.inspect(|id| name.waiters.call_id(id.tag));
     });
     stop_renewal(group, key, token, ending);

@@ -61,6 +61,10 @@ async fn wait_in_line(group: &Group, waiter: &Waiter<'_>) -> Result<Acquired, No
     loop {
         if turns.is_none() {
             turns = host.until(deadline, waiter.turns()).await;
+            if turns.is_some() && waiter.expects_no_seat() {
+                let retry_at = deadline.min(host.now() + poll_interval(group));
+                host.until(retry_at, waiter.woken()).await;
+            }
         }
         if turns.is_none() {
             if request.terms.party().is_some() {

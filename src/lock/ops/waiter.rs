@@ -21,6 +21,10 @@ use crate::lock::tickets::TICKET_LEASE;
 use crate::lock::waiters::Waiting;
 use crate::lock::wire::{Operation, Place, Ticket};
 
+/// For a permit that was given back here, a waiter passes those elsewhere who came earlier by less than
+/// this part of its wait. Handing it to another worker takes three times as long.
+const HEAD_START_PART: u32 = 4;
+
 /// Leaves the lines when it is dropped, however its wait ended.
 pub struct Waiter<'a> {
     locks: &'a [Lock<'a>],
@@ -89,9 +93,18 @@ impl<'a> Waiter<'a> {
         }
     }
 
+    /// Whether an attempt for a permit is so sure to be refused that it can wait for a wake-up.
+    pub fn expects_no_seat(&self) -> bool {
+        let name = &self.names[0];
+        let has_ticket = self.request.terms.permits > 0 && name.on_ticket.get() > 0;
+        has_ticket && name.seats.are_taken.get() && !name.seats.has_freed()
+    }
+
     /// For the head of the queues.
     pub async fn attempt(&self, with_ticket: bool) -> Result<Acquired, NoQuorum> {
         let (group, request) = (self.locks[0].group.latest(), self.request);
+        let seats = &self.names[0].seats;
+        let takes_last_seat = seats.are_taken.replace(true) && seats.has_freed();
         let attempts = group.in_turn(self.claim, async || {
             let targets = self.targets(|name| {
                 // This attempt answers every wake-up so far.
@@ -105,6 +118,9 @@ impl<'a> Waiter<'a> {
         });
         let timeout = group.context.rules.get().timeout_for(request.ttl);
         let outcome = as_head(&self.names, request, timeout, attempts).await;
+        if !takes_last_seat && !matches!(outcome, Ok(Acquired::Refused(_))) {
+            seats.are_taken.set(false);
+        }
         let is_foreign = matches!(outcome, Ok(Acquired::Refused(refusal)) if refusal.is_foreign);
         for (index, name) in self.names.iter().enumerate() {
             // The attempt may have been sent after its ticket was made a long one, and shortened it.
@@ -146,7 +162,11 @@ impl<'a> Waiter<'a> {
         name.take_ticket();
         let place = self.names.iter().position(|it| it.key == name.key);
         let delay_us = place.filter(|_| !Rule::OneArrival.applies()).unwrap_or(0) * 1_000_000;
+        let context = &self.locks[0].group.context;
+        let has_own_seat = self.request.terms.permits > 0 && name.seats.has_freed();
+        let waited = || context.host.now() - self.request.received;
         Ticket {
+            head_start: has_own_seat.then(|| waited() / HEAD_START_PART),
             arrival_us: self.arrival_us + delay_us as u64,
             waiters: name.waiters.count(),
             lease: TICKET_LEASE,

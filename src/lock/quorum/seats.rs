@@ -1,7 +1,38 @@
 //! Which permit to ask for. A permit is a numbered seat, and a master gives each seat to one party.
 
+use std::cell::{Cell, RefCell};
+
 use super::is_quorum;
 use crate::lock::wire::{Answer, Seats};
+
+const MOST_KEPT: usize = 16;
+
+/// What one worker believes of a lock's seats. This decides speed, never safety.
+#[derive(Default)]
+pub struct KnownSeats {
+    /// Those that its own clients have given back.
+    freed: RefCell<Vec<u16>>,
+    /// Likely to be given back next.
+    pub oldest: Cell<Option<u16>>,
+    /// Nothing has shown any but those in `freed` to be free.
+    pub are_taken: Cell<bool>,
+}
+
+impl KnownSeats {
+    pub fn note_freed(&self, seat: u16) {
+        let mut freed = self.freed.borrow_mut();
+        freed.truncate(MOST_KEPT - 1);
+        freed.push(seat);
+    }
+
+    pub fn has_freed(&self) -> bool {
+        !self.freed.borrow().is_empty()
+    }
+
+    pub fn take_best(&self) -> Option<u16> {
+        self.freed.borrow_mut().pop().or_else(|| self.oldest.take())
+    }
+}
 
 fn seats_in(answers: &[Answer]) -> impl Iterator<Item = &Seats> + Clone {
     answers.iter().filter_map(|answer| match answer {

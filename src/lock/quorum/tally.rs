@@ -74,6 +74,23 @@ pub fn tenure(answers: &[Answer], own: u64) -> Option<u64> {
     (is_sure || complete(answers).is_some()).then_some(agreed.0)
 }
 
+/// Whether each master that has stored the hold, or may yet, is likely to have given it `tenure`.
+pub fn all_have_tenure(answers: &[Answer], own: u64, tenure: u64) -> bool {
+    answers.iter().all(|answer| match answer {
+        Answer::Nested { fence } => *fence == tenure,
+        Answer::Done => own == tenure,
+        _ => true,
+    })
+}
+
+/// For a party's acquire that was refused: whether the party may have the lock all the same, on a
+/// quorum that includes masters which are silent now, and only the line kept the others from granting.
+pub fn may_be_own(answers: &[Answer]) -> bool {
+    answers.iter().any(Answer::is_done)
+        && is_quorum(answers, |it| it.is_done() || !it.is_vote())
+        && is_quorum(answers, |it| it.is_done() || *it == Answer::Queued)
+}
+
 fn has_one_obstacle(answers: &[Answer]) -> bool {
     answers.iter().map(Answer::holder).any(|holder| {
         is_quorum(answers, |answer| {

@@ -84,6 +84,8 @@ pub struct Sighting {
     pub ttl: Option<Duration>,
     pub waiters_elsewhere: u64,
     pub holds: u64,
+    /// Whether any of several holds is exclusive.
+    pub has_exclusive: bool,
     /// If they were asked for, and there are several.
     pub all: Vec<(Hold, Duration)>,
 }
@@ -217,6 +219,7 @@ impl Answer {
                     BulkString(holder),
                     Integer(waiters),
                     Integer(holds),
+                    Integer(exclusive),
                     Array(all),
                 ],
             ) => Self::Seen(Rc::new(Sighting {
@@ -225,6 +228,7 @@ impl Answer {
                 ttl,
                 waiters_elsewhere: u64::try_from(*waiters).ok()?,
                 holds: u64::try_from(*holds).ok()?,
+                has_exclusive: *exclusive == 1,
                 all: holds_in(all).collect(),
             })),
             (b"changed", [Array(free), Array(lapsed), Array(behind)]) => {

@@ -136,6 +136,15 @@ function operations.confirm(key, bucket, value, fence, ttl, revision, purpose)
   return answer, fence > mark_of(bucket) and fence
 end
 
+-- Stores the fence that a HOLDER's grant reported, for the grants inside it to inherit.
+function operations.set_tenure(key, _, token, tenure)
+  local value, left, holds = find_hold(key, token)
+  if value then
+    store(key, holds, sharing().with_tenure(value, tenure), left)
+  end
+  return DONE
+end
+
 function operations.withdraw(key, _, token, revision)
   local value, _, holds = find_own(key, call('MGET', key)[1], token)
   if value and string.sub(value, 41, 65) == '?' .. revision and not is_copy(value) then
@@ -208,12 +217,13 @@ end
 -- changes of this lock are then published.
 function operations.inspect(key, _, scope, watch_life)
   local value, waiters = call('MGET', key)[1], waiters_elsewhere(key)
-  local left, count, all = call('PTTL', key), 1, {}
+  local left, count, all, is_exclusive = call('PTTL', key), 1, {}, false
   if is_count(value) then
     local several = sharing().several
     local holds = several.open(key, value)
     local highest = several.highest(holds)
     value, left, count = highest and highest.value, highest and highest.left or -2, holds.count
+    is_exclusive = several.has_exclusive(holds)
     all = scope == 'all' and several.values(holds) or all
   end
   if watch_life > 0 then
@@ -226,7 +236,7 @@ function operations.inspect(key, _, scope, watch_life)
   -- A reservation is nobody's lock yet, so it gets the PTTL of a missing key.
   left = state == '?' and not is_copy(value) and -2 or left
   value = left == -2 and '' or state and value or '#' .. digest_of(key, value)
-  return { 'seen', left, value, waiters, count, all }
+  return { 'seen', left, value, waiters, count, is_exclusive and 1 or 0, all }
 end
 
 function operations.list(_, _, cursor, pattern, page_size)

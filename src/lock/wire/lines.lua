@@ -42,6 +42,10 @@ end
 
 -- As `acquire` in batch.lua, for a hold of any kind. Also returns whether it was granted.
 local function acquire_any(key, bucket, value, fence, ttl, is_queued, permits)
+  if is_queued and string.find(value, '^[12][01]') then
+    -- A reader or a permit with no party cannot pass the line, so the holds need no look.
+    return 'queued'
+  end
   local is_plain = string.find(value, '^0[01]')
   local mark = fence and not (is_queued and is_plain) and mark_of(bucket)
   if not is_plain then
@@ -79,7 +83,7 @@ function operations.acquire(key, bucket, value, fence, ttl, permits, place)
 end
 
 function operations.acquire_in_line(
-  key, bucket, value, fence, ttl, permits, arrival, waiters, lease
+  key, bucket, value, fence, ttl, permits, arrival, waiters, lease, behind
 )
   local line = line_of(key)
   local has_moved = redis.pcall('ZADD', line, 'CH', arrival, worker)
@@ -90,7 +94,9 @@ function operations.acquire_in_line(
   call('SET', ticket_of(key, worker), waiters, 'PX', lease)
   note_that_lines_exist(lease)
   local is_queued = first_in_line(key) ~= worker
-  local answer, is_granted = acquire_any(key, bucket, value, fence, ttl, is_queued, permits)
+  local must_wait = is_queued and (not behind or is_behind(key, behind))
+  local answer, is_granted =
+    acquire_any(key, bucket, value, fence, ttl, must_wait, permits)
   local has_room = answer == 'queued' or answer and answer[1] == 'held' and may_have_room(answer[3])
   if is_queued and has_moved == 1 and has_room then
     -- If this ticket was first until now, nobody has told the one that is.

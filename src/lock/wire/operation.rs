@@ -21,6 +21,8 @@ pub struct Ticket {
     pub arrival_us: u64,
     pub waiters: usize,
     pub lease: Duration,
+    /// This attempt passes the tickets that are earlier by less than this.
+    pub head_start: Option<Duration>,
 }
 
 /// Tells one unconfirmed hold from any other, even with the same token.
@@ -48,7 +50,7 @@ pub enum Place {
     Arrival(u64),
     /// Behind even an empty line.
     Last,
-    /// Ahead of all: it is for a heal.
+    /// Ahead of all.
     Any,
 }
 
@@ -135,7 +137,7 @@ impl Operation {
             packed.hold(hold).fence(fence).digits(millis(ttl));
             return acquire;
         }
-        let mut args: SmallVec<[_; 7]> = smallvec![
+        let mut args: SmallVec<[_; 8]> = smallvec![
             Arg::Hold(hold),
             Arg::Fence(fence),
             Arg::Digits(millis(ttl)),
@@ -145,12 +147,14 @@ impl Operation {
             args.push(Arg::place(place));
             return Self::named("acquire", key, &args);
         };
+        let behind_us = |lead: Duration| ticket.arrival_us.saturating_sub(lead.as_micros() as u64);
+        let behind_us = ticket.head_start.map(behind_us);
         let ticket = [
             ticket.arrival_us,
             ticket.waiters as u64,
             millis(ticket.lease),
         ];
-        args.extend(ticket.map(Arg::Digits));
+        args.extend(ticket.into_iter().chain(behind_us).map(Arg::Digits));
         Self::named("acquire_in_line", key, &args)
     }
 
@@ -255,6 +259,10 @@ impl Operation {
             }),
         ];
         Self::named("confirm", key, &args)
+    }
+
+    pub fn set_tenure(key: &Key, token: Token, tenure: u64) -> Self {
+        Self::named("set_tenure", key, &[Arg::Token(token), Arg::Fence(tenure)])
     }
 
     pub fn withdraw(key: &Key, token: Token, revision: Revision) -> Self {

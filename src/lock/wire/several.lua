@@ -16,6 +16,8 @@
 
 local call, find, format, sub = redis.call, string.find, string.format, string.sub
 local COUNT = 'redlock-proxy:holds:'
+-- More would stall the master. Those that are left count as held until later calls drop them.
+local MOST_DROPPED = '100'
 local several = {}
 
 local function read_clock()
@@ -56,7 +58,7 @@ local function entries_of(hold)
   end
   if hold.party ~= random then
     local tenure = hold.kind == 'x' and hold.is_confirmed and hold.tenure
-    entries[#entries + 1] = 'p' .. hold.party .. (tenure or 'none') .. random
+    entries[#entries + 1] = 'p' .. hold.party .. (tenure or '-') .. random
   end
   entries[#entries + 1] = hold.id and 'i' .. hold.id .. random or nil
   return entries
@@ -66,9 +68,9 @@ local function between(holds, from, to, limit)
   return call('ZRANGE', holds.index, '[' .. from, '(' .. to, 'BYLEX', 'LIMIT', '0', limit)
 end
 
-local function last(holds, prefix)
+local function from_last(holds, prefix, limit)
   local from, to = '(' .. prefix .. '~', '[' .. prefix
-  return call('ZRANGE', holds.index, from, to, 'BYLEX', 'REV', 'LIMIT', '0', '1')[1]
+  return call('ZRANGE', holds.index, from, to, 'BYLEX', 'REV', 'LIMIT', '0', limit)
 end
 
 local function hold_in(entry)
@@ -80,8 +82,8 @@ local function hold_of(holds, entry)
   return prefix and hold_in(between(holds, prefix, prefix .. '~', '1')[1])
 end
 
--- The holds that have an entry with this prefix. A limit of '-1' is none.
-local function listed(holds, prefix, limit)
+-- The holds that have an entry with this prefix, from the last. A limit of '-1' is none.
+local function listed(holds, prefix, limit, with_expired)
   if holds.only then
     holds.entries = holds.entries or entries_of(holds.only)
     for _, entry in ipairs(holds.entries) do
@@ -92,8 +94,9 @@ local function listed(holds, prefix, limit)
     return {}
   end
   local found, is_whole = {}, find(prefix, '^t')
-  for _, entry in ipairs(between(holds, prefix, prefix .. '~', limit)) do
-    found[#found + 1] = is_whole and hold_in(entry) or hold_of(holds, entry)
+  for _, entry in ipairs(from_last(holds, prefix, limit)) do
+    local hold = is_whole and hold_in(entry) or hold_of(holds, entry)
+    found[#found + 1] = (hold.left >= 0 or with_expired) and hold or nil
   end
   return found
 end
@@ -136,7 +139,7 @@ local function unlist(holds, hold)
 end
 
 local function save(holds)
-  local longest = last(holds, 'e')
+  local longest = from_last(holds, 'e', '1')[1]
   if not longest then
     holds.count = 0
     return call('DEL', holds.key, holds.index)
@@ -148,7 +151,7 @@ local function save(holds)
 end
 
 local function drop_expired(holds)
-  local expired = between(holds, 'e', format('e%015.0f', now), '-1')
+  local expired = between(holds, 'e', format('e%015.0f', now), MOST_DROPPED)
   for _, entry in ipairs(expired) do
     unlist(holds, hold_of(holds, entry))
   end
@@ -195,17 +198,22 @@ function several.with_id(holds, id)
   return listed(holds, 'i' .. id, '-1')
 end
 
--- A few of them, from the lowest tenure up.
+-- A few of them, from the highest tenure down.
 function several.of_party(holds, party)
   return listed(holds, 'p' .. party, '8')
 end
 
 function several.highest(holds)
-  return holds.only or hold_of(holds, last(holds, 'f'))
+  local highest = listed(holds, 'f', '1', true)[1]
+  return highest and highest.left < 0 and listed(holds, 'e', '1')[1] or highest
+end
+
+function several.has_exclusive(holds)
+  return listed(holds, 'kx', '1')[1] ~= nil
 end
 
 function several.shortest(holds)
-  return listed(holds, 'e', '1')[1]
+  return holds.only or hold_of(holds, between(holds, 'e', 'e~', '1')[1])
 end
 
 -- One that is not this party's, and whose kind starts so.
@@ -223,14 +231,17 @@ function several.of_others(holds, kind, party)
   end
 end
 
--- A few of those below `permits`, and at least one if there is any.
-function several.free_seats(holds, permits)
+-- A few of those below `permits`, and at least one if there is any. They follow the seat that was
+-- asked for, so that masters which differ about the lowest do not keep offering those.
+function several.free_seats(holds, asked, permits)
   local seats = {}
   if holds.only then
     seats[1] = permits > 1 and (tonumber(holds.only.seat, 16) + 1) % permits or nil
     return seats
   end
-  for index, entry in ipairs(between(holds, 'v', format('v%04x', permits), '8')) do
+  local limit = format('v%04x', permits)
+  local free = between(holds, 'v' .. asked, limit, '8')
+  for index, entry in ipairs(free[1] and free or between(holds, 'v', limit, '8')) do
     seats[index] = tonumber(sub(entry, 2), 16)
   end
   return seats
@@ -252,7 +263,7 @@ end
 
 -- Adds a hold, in place of any with the same random part. Returns the error, if that fails.
 function several.put(holds, value, ttl)
-  local old = several.find(holds, value)
+  local old = listed(holds, 't' .. sub(value, 17, 40), '1', true)[1]
   if holds.only and old then
     return redis.pcall('SET', holds.key, value, 'PX', ttl).err
   end

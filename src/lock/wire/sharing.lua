@@ -34,17 +34,21 @@ local function other_seats(own, hold)
   return seats[1] and seats
 end
 
+function sharing.with_tenure(value, tenure)
+  return sub(value, 1, 65) .. tenure .. sub(value, 82)
+end
+
 -- The value to store for a HOLDER's new hold, and the answer if it inherits a fence.
-local function with_tenure(value, fence, own)
+local function inherit(value, fence, own)
   local outer = own[1]
   local tenure = outer and outer.kind == 'x' and outer.is_confirmed and outer.tenure
   local answer = tenure and { 'nested', 0, tenure }
-  return sub(value, 1, 65) .. (tenure or fence) .. sub(value, 82), answer
+  return sharing.with_tenure(value, tenure or fence), answer
 end
 
 function sharing.inherit(holds, value, fence)
   local own = holds and several.of_party(holds, several.parse(value).party)
-  return with_tenure(value, fence, own or {})
+  return inherit(value, fence, own or {})
 end
 
 -- As `acquire` in batch.lua, for any hold or reservation. Also returns whether it was granted.
@@ -56,11 +60,11 @@ function sharing.acquire(key, value, fence, ttl, mark, is_queued, permits)
   local holds, answer = several.open(key, stored), nil
   local rival = holds and rival_of(holds, hold)
   if rival and not (rival.seat and hold.seat) then
-    return { 'held', rival.left, sub(stored, 1, 41) }
+    return { 'held', math.max(rival.left, 0), sub(stored, 1, 41) }
   end
   local own = holds and hold.party ~= hold.random and several.of_party(holds, hold.party) or {}
   if hold.tenure and hold.is_confirmed then
-    value, answer = with_tenure(value, fence, own)
+    value, answer = inherit(value, fence, own)
   end
   if not holds then
     local refusal = acquire(key, value, fence, ttl, mark, is_queued)
@@ -71,8 +75,8 @@ function sharing.acquire(key, value, fence, ttl, mark, is_queued, permits)
   local own_seats = hold.seat and other_seats(own, hold)
   if own_seats or rival then
     local shortest = several.shortest(holds)
-    local seats = own_seats or several.free_seats(holds, permits)
-    return { 'seats', shortest.left, seats, tonumber(shortest.seat or '0', 16) }
+    local seats = own_seats or several.free_seats(holds, hold.seat, permits)
+    return { 'seats', math.max(shortest.left, 0), seats, tonumber(shortest.seat or '0', 16) }
   elseif holds.count >= MOST_HOLDS then
     return 'full'
   elseif mark and mark >= fence then

@@ -51,7 +51,8 @@ impl Terms {
     pub fn stored(&self) -> SmallVec<[u8; 2 * TAG_LENGTH + TENURE_LENGTH]> {
         let mut stored = SmallVec::new();
         if let Some(holder) = self.holder {
-            stored.extend(holder.text().into_iter().chain([b'0'; TENURE_LENGTH]));
+            stored.extend_from_slice(&holder.text());
+            stored.extend_from_slice(&[b'0'; TENURE_LENGTH]);
         }
         if let Some(id) = self.id {
             stored.extend_from_slice(&id.tag.text());

@@ -13,9 +13,9 @@ use tokio::task::unconstrained;
 const PLENTY_IN_WORKER: usize = 1024;
 /// Once it has this many, more would only wait for the masters, and starting them would keep
 /// it from those that can go.
-const MANY_IN_WORKER: usize = 4096;
+const MANY_IN_WORKER: usize = 2048;
 /// Even then, each connection may have this many.
-const SHARE: usize = 32;
+const SHARE: usize = 16;
 
 thread_local! {
     static IN_WORKER: Cell<usize> = const { Cell::new(0) };

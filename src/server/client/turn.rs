@@ -5,7 +5,7 @@ const ALLOWANCE: usize = 256;
 /// A lock command sets work going for every master.
 const LOCK_COST: usize = 8;
 /// While the worker has plenty of them running, starting more is no gain and delays the answers.
-const BUSY_LOCK_COST: usize = 64;
+const BUSY_LOCK_COST: usize = 32;
 /// Reading or queueing this much costs as much as a request.
 const BYTES_PER_REQUEST: usize = 1024;
 

@@ -304,7 +304,7 @@ pub const MUTATIONS: &[Mutation] = &[
         112,
     )
     .with_terms(),
-    without("pass-the-queue", Rust(Rule::PassTheLine), &[NoProgress], 0).with_terms(),
+    without("pass-the-queue", Rust(Rule::PassTheLine), &[NoProgress], 4).with_terms(),
     without(
         "tenure",
         Lua(

@@ -178,10 +178,17 @@ impl Store {
                 b"REV",
                 b"LIMIT",
                 b"0",
-                b"1",
+                limit,
             ] => {
-                let last = self.between(key, from, to)?.next_back();
-                Array(last.cloned().map(Bulk).into_iter().collect())
+                let limit = usize::try_from(number(limit)?).unwrap_or(usize::MAX);
+                Array(
+                    self.between(key, from, to)?
+                        .rev()
+                        .take(limit)
+                        .cloned()
+                        .map(Bulk)
+                        .collect(),
+                )
             }
             [b"ZRANGEBYSCORE", key, b"-inf", most] => {
                 let (most, members) = (number(most)?, self.by_score(key)?.into_iter());
