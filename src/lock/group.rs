@@ -204,8 +204,8 @@ impl Group {
         })
     }
 
-    /// Queues a release for every master that may have granted `acquire`. Masters that were to get
-    /// the acquire later get only its `ticket`, if it had one.
+    /// Queues a release for every master that may have granted `acquire`. Those that may now never
+    /// get the acquire still get its `ticket`, if it had one: lines that differ can block everyone.
     pub fn undo(
         &self,
         acquire: Rc<Call>,
@@ -214,9 +214,17 @@ impl Group {
         ticket: impl FnOnce() -> Option<(Operation, Kind)>,
     ) {
         acquire.abandon();
-        let release = Call::new(release, self.masters.len(), Some(acquire));
+        let release = Call::new(release, self.masters.len(), Some(Rc::clone(&acquire)));
         if !self.fan_out.withdraw(token) {
-            return self.fan_out.send_to_all(&release);
+            self.fan_out.send_to_all(&release);
+            let unsent = self.masters.iter().filter(|it| it.has_queued(&acquire));
+            if unsent.clone().next().is_some()
+                && let Some((ticket, _)) = ticket()
+            {
+                let ticket = Call::new(ticket, self.masters.len(), None);
+                unsent.for_each(|master| master.submit(&ticket, false));
+            }
+            return;
         }
         self.fan_out.send_to_earlier(&release);
         if let Some((ticket, kind)) = ticket() {

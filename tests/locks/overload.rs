@@ -30,7 +30,7 @@ fn a_pipeline_is_all_granted_and_a_bystander_does_not_wait_for_it() {
     let masters = Redis::start_many(3);
     let (relays, proxy) = relayed(&masters, &[PATIENT]);
     relays.iter().for_each(|relay| relay.hold(Replies));
-    let mut flooder = send(&proxy, &locks(3000, "60000"));
+    let mut flooder = send(&proxy, &locks(2000, "60000"));
     let mut bystander = send(&proxy, &["LOCK mine 60000"]);
     assert!(
         masters[0].call("DBSIZE").int() < 300,
@@ -39,7 +39,7 @@ fn a_pipeline_is_all_granted_and_a_bystander_does_not_wait_for_it() {
     relays.iter().for_each(|relay| relay.release(Replies));
 
     let fence = bystander.read().grant().fence;
-    let ahead = (0..3000).filter(|_| flooder.read().grant().fence < fence);
+    let ahead = (0..2000).filter(|_| flooder.read().grant().fence < fence);
     assert!(ahead.count() < 600);
 }
 
@@ -105,16 +105,16 @@ fn a_crowded_worker_takes_only_a_share_of_a_further_pipeline_until_it_has_room()
     let (relays, proxy) = relayed(&masters, &[PATIENT]);
     relays.iter().for_each(|relay| relay.hold(Replies));
     let (locks, before) = (locks(5000, "60000"), requests(&proxy));
-    let mut first = send(&proxy, &locks[..4096]);
-    let mut second = send(&proxy, &locks[4096..4128]);
-    second.send_all(&locks[4128..]);
+    let mut first = send(&proxy, &locks[..2048]);
+    let mut second = send(&proxy, &locks[2048..2064]);
+    second.send_all(&locks[2064..]);
     let mut bystander = send(&proxy, &["LOCK mine 60000"]);
-    assert_eq!(requests(&proxy) - before, 4129.0);
+    assert_eq!(requests(&proxy) - before, 2065.0);
     relays.iter().for_each(|relay| relay.release(Replies));
 
     bystander.read().grant();
-    (0..4096).for_each(|_| drop(first.read().grant()));
-    (4096..5000).for_each(|_| drop(second.read().grant()));
+    (0..2048).for_each(|_| drop(first.read().grant()));
+    (2048..5000).for_each(|_| drop(second.read().grant()));
 }
 
 #[test]

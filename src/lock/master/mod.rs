@@ -149,6 +149,12 @@ impl Master {
         }
     }
 
+    /// Whether this call is still waiting to be sent.
+    pub fn has_queued(&self, call: &Rc<Call>) -> bool {
+        call.answers()[self.id.0].is_pending()
+            && (self.queue.borrow().iter().rev()).any(|queued| Rc::ptr_eq(queued, call))
+    }
+
     /// Whether it has been sent all that it can be.
     pub fn is_settled(&self) -> bool {
         let is_idle = self.queue.borrow().is_empty() && self.in_flight.get() == 0;

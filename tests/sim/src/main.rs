@@ -1,7 +1,7 @@
 //! The long simulation, and the replay of one seed. `tests/sim/run` builds and starts this.
 
 use std::process::ExitCode;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use clap::Parser;
 use clap::builder::PossibleValuesParser;
@@ -64,16 +64,19 @@ fn replay(seed: u64, mutation: Option<&Mutation>, shows_all: bool) -> bool {
     outcome.violations.is_empty()
 }
 
+/// These are shown as they are found, and the rest at the end.
+const FAILURES_SHOWN: usize = 8;
+
 fn run_many(flags: &Flags, mutation: Option<&Mutation>) -> bool {
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} seeds, {msg}, {eta} left");
     let bar = ProgressBar::new(flags.seeds).with_style(style.expect("the template is valid"));
     let seeds = flags.first..flags.first.saturating_add(flags.seeds);
-    let has_failed = AtomicBool::new(false);
+    let shown = AtomicUsize::new(0);
     let findings = search(seeds, mutation, |findings| {
         let failures: usize = findings.failures.values().map(Vec::len).sum();
         let state = format!("{} grants, {failures} violations", findings.grants);
-        if failures > 0 && !has_failed.swap(true, Relaxed) {
-            bar.suspend(|| eprintln!("The first failure: {:?}", findings.failures));
+        if failures <= FAILURES_SHOWN && shown.swap(failures, Relaxed) < failures {
+            bar.suspend(|| eprintln!("Failures so far: {:?}", findings.failures));
         }
         if bar.is_hidden() && findings.seeds.is_multiple_of(10_000) {
             eprintln!("{} seeds, {state}", findings.seeds);
