@@ -82,6 +82,22 @@ groups:
         annotations:
           summary: "Shard {{ $labels.shard }} of pool {{ $labels.pool }} is down."
 
+      - alert: RedlockShardSlow
+        # The default slowlog_threshold.
+        expr: histogram_quantile(0.99, rate(redlock_shard_latency_seconds_bucket[5m])) > 0.1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Shard {{ $labels.shard }} of pool {{ $labels.pool }} is slow."
+
+      - alert: RedlockLoginsFailing
+        # A mistyped password or two is no news.
+        expr: increase(redlock_login_failures_total[5m]) > 10
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Logins to pool {{ $labels.pool }} keep failing."
+
       - alert: RedlockForwardErrors
         expr: rate(redlock_forward_errors_total[5m]) / rate(redlock_requests_total[5m]) > 0.01
         for: 5m

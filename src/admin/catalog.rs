@@ -3,6 +3,7 @@
 use std::time::UNIX_EPOCH;
 
 use super::{Status, process};
+use crate::diagnosis::Diagnosis;
 use crate::memory;
 use crate::metrics::{Histogram, Outcomes, PoolMetrics, ServerMetrics};
 
@@ -17,6 +18,8 @@ pub enum Source<T> {
     Counter(fn(&T) -> u64),
     Gauge(fn(&T) -> i64),
     Histogram(fn(&T) -> &Histogram),
+    /// With a `command` label.
+    ByCommand(fn(&T) -> Vec<(&'static str, &Histogram)>),
     /// A counter with an `outcome` label, and the label's values for won and refused.
     Outcomes(fn(&T) -> &Outcomes, [&'static str; 2]),
     /// A counter and a gauge that are left out where the system does not offer them.
@@ -72,6 +75,8 @@ pub const POOL: &[Metric<PoolMetrics>] = table! {
         |p| p.clients_closed_for_memory.get();
     Counter "client_errors" "Connections that ended in an I/O, TLS or protocol error, or at a limit."
         |p| p.client_errors.get();
+    Counter "login_failures" "Logins with a wrong user or password."
+        |p| p.login_failures.get();
     Counter "requests" "Commands received from clients."
         |p| p.requests.get();
     Counter "forward_errors" "Commands that failed because their shard did."
@@ -124,6 +129,18 @@ pub const POOL: &[Metric<PoolMetrics>] = table! {
         |p| p.locks.heals.get();
     Gauge "lock_quorum" "1 while every group of masters has a voting quorum."
         |p| (p.locks.groups_without_quorum.get() <= 0).into();
+};
+
+pub const DIAGNOSIS: &[Metric<Diagnosis>] = table! {
+    ByCommand "command_seconds" "From a command's start to its reply, unless it asked to wait."
+        |d| d.commands.used().collect();
+    Counter "slow_requests" "Commands that took slowlog_threshold or longer."
+        |d| d.slowlog.count.get();
+};
+
+pub const SHARD: &[Metric<ServerMetrics>] = table! {
+    Histogram "latency_seconds" "From queueing a request on a shared connection to its outcome."
+        |s| &s.latency;
 };
 
 /// For shards and masters alike.

@@ -12,8 +12,10 @@ use hyper::{Method, Response, StatusCode, Uri};
 use hyper_util::rt::TokioIo;
 use percent_encoding::percent_decode_str;
 use tokio::net::TcpStream;
+use tokio_rustls::TlsAcceptor;
 
 use super::{Status, prometheus};
+use crate::backend::Stream;
 
 const OPENMETRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 const PLAIN: &str = "text/plain; charset=utf-8";
@@ -22,6 +24,13 @@ const MAX_REQUEST_BYTES: usize = 16 * 1024;
 type Reply = Response<Full<Bytes>>;
 
 pub async fn answer(stream: TcpStream, status: Arc<Status>) {
+    let mut stream = Stream::Tcp(stream);
+    if let Some(tls) = status.tls() {
+        match TlsAcceptor::from(tls).accept(stream).await {
+            Ok(secured) => stream = Stream::Tls(Box::new(secured.into())),
+            Err(error) => return tracing::debug!(%error, "admin handshake failed"),
+        }
+    }
     let service = service_fn(|request| {
         let reply = route(request.method(), request.uri(), &status);
         async { Ok::<_, Infallible>(reply) }

@@ -16,7 +16,7 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
 pub use stats::describe_stats;
-pub use status::Status;
+pub use status::{PoolView, Status};
 
 const MAX_VISITORS: usize = 16;
 const MAX_VISIT: Duration = Duration::from_secs(10);

@@ -11,7 +11,7 @@ use prometheus_client::registry::Registry;
 use super::Status;
 use super::catalog::{self, Metric, Source};
 use super::status::NamedPools;
-use crate::metrics::{Family, PoolMetrics, ServerMetrics};
+use crate::metrics::{Family, Histogram, PoolMetrics, ServerMetrics};
 
 type Labels = Vec<(&'static str, String)>;
 
@@ -46,7 +46,12 @@ impl Collector for Everything {
             .map(|(name, pool)| (vec![label("pool", &name)], pool))
             .collect();
         encode_table(out, "redlock", catalog::POOL, &pools)?;
+        let views = self.0.views().into_iter();
+        let diagnoses =
+            Vec::from_iter(views.map(|it| (vec![label("pool", &it.settings.name)], it.diagnosis)));
+        encode_table(out, "redlock", catalog::DIAGNOSIS, &diagnoses)?;
         encode_table(out, "redlock_shard", catalog::SERVER, &shards)?;
+        encode_table(out, "redlock_shard", catalog::SHARD, &shards)?;
         encode_table(out, "redlock_master", catalog::SERVER, &masters)?;
         encode_table(out, "redlock_master", catalog::MASTER, &masters)
     }
@@ -84,7 +89,7 @@ fn encode_table<T>(
                 MetricType::Counter
             }
             Source::Gauge(_) | Source::SystemGauge(_) => MetricType::Gauge,
-            Source::Histogram(_) => MetricType::Histogram,
+            Source::Histogram(_) | Source::ByCommand(_) => MetricType::Histogram,
         };
         let name = format!("{prefix}_{}", metric.name);
         let mut out = out.encode_descriptor(&name, metric.help, None, kind)?;
@@ -109,13 +114,12 @@ fn encode_member<T>(
             out.encode_counter::<NoLabelSet, _, u64>(&value, None)
         }),
         Source::SystemGauge(read) => read(member).map_or(Ok(()), |value| out.encode_gauge(&value)),
-        Source::Histogram(read) => {
-            let histogram = read(member);
-            let buckets: Vec<_> = histogram.buckets().collect();
-            let count = buckets.iter().map(|(_, count)| count).sum();
-            let mut out = out.encode_family(labels)?;
-            out.encode_histogram::<NoLabelSet>(histogram.sum_seconds(), count, &buckets, None)
-        }
+        Source::Histogram(read) => encode_histogram(out, labels, read(member)),
+        Source::ByCommand(read) => read(member).into_iter().try_for_each(|(name, histogram)| {
+            let mut labels = labels.clone();
+            labels.push(label("command", name));
+            encode_histogram(out, &labels, histogram)
+        }),
         Source::Outcomes(read, [won, refused]) => {
             let outcomes = read(member);
             for (outcome, counter) in [
@@ -130,6 +134,17 @@ fn encode_member<T>(
             Ok(())
         }
     }
+}
+
+fn encode_histogram(
+    out: &mut MetricEncoder,
+    labels: &Labels,
+    histogram: &Histogram,
+) -> fmt::Result {
+    let buckets: Vec<_> = histogram.buckets().collect();
+    let count = buckets.iter().map(|(_, count)| count).sum();
+    let mut out = out.encode_family(labels)?;
+    out.encode_histogram::<NoLabelSet>(histogram.sum_seconds(), count, &buckets, None)
 }
 
 fn encode_count(out: &mut MetricEncoder, labels: &Labels, count: u64) -> fmt::Result {

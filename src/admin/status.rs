@@ -3,9 +3,18 @@
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Instant, SystemTime};
 
+use crate::config;
+use crate::diagnosis::Diagnosis;
 use crate::metrics::{Counter, Flag, Gauge, PoolMetrics};
 
 pub type NamedPools = Vec<(String, Arc<PoolMetrics>)>;
+
+#[derive(Debug, Clone)]
+pub struct PoolView {
+    pub settings: Arc<config::Pool>,
+    pub metrics: Arc<PoolMetrics>,
+    pub diagnosis: Arc<Diagnosis>,
+}
 
 #[derive(Debug)]
 pub struct Status {
@@ -16,7 +25,8 @@ pub struct Status {
     pub max_clients: Gauge,
     pub(super) started: Instant,
     pub(super) started_at: SystemTime,
-    pools: Mutex<NamedPools>,
+    tls: Mutex<Option<Arc<rustls::ServerConfig>>>,
+    pools: Mutex<Vec<PoolView>>,
 }
 
 impl Default for Status {
@@ -29,6 +39,7 @@ impl Default for Status {
             max_clients: Gauge::default(),
             started: Instant::now(),
             started_at: SystemTime::now(),
+            tls: Mutex::default(),
             pools: Mutex::default(),
         }
     }
@@ -36,11 +47,28 @@ impl Default for Status {
 
 impl Status {
     /// Call it once every worker runs these pools.
-    pub fn publish(&self, pools: NamedPools) {
+    pub fn publish(&self, pools: Vec<PoolView>) {
         *self.pools.lock().unwrap_or_else(PoisonError::into_inner) = pools;
     }
 
+    /// For the admin port's next visitors.
+    pub fn set_tls(&self, tls: Option<Arc<rustls::ServerConfig>>) {
+        *self.tls.lock().unwrap_or_else(PoisonError::into_inner) = tls;
+    }
+
+    pub(super) fn tls(&self) -> Option<Arc<rustls::ServerConfig>> {
+        self.tls
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
+    }
+
     pub(super) fn pools(&self) -> NamedPools {
+        let named = |view: PoolView| (view.settings.name.clone(), view.metrics);
+        self.views().into_iter().map(named).collect()
+    }
+
+    pub(super) fn views(&self) -> Vec<PoolView> {
         let pools = self.pools.lock().unwrap_or_else(PoisonError::into_inner);
         pools.clone()
     }

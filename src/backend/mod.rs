@@ -3,6 +3,7 @@
 //! A [`Backend`] is one server as one worker knows it. It opens [`Connection`]s, which have one
 //! user each. A [`Link`] shares one connection between many clients, and replaces it when it breaks.
 
+pub mod arrival;
 mod backoff;
 mod buffers;
 mod connection;

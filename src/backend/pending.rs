@@ -5,7 +5,7 @@ use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, Waker};
 
-use super::{Outcome, Recipient, ReplyTo};
+use super::{Outcome, Recipient, ReplyTo, arrival};
 use crate::resp;
 
 /// Its request is already queued: dropping this only discards the reply.
@@ -14,6 +14,8 @@ pub struct Pending(Rc<Mailbox>);
 #[derive(Default)]
 struct Mailbox {
     outcome: Cell<Option<Outcome>>,
+    /// Kept for the slow log of whoever awaits the outcome.
+    server: Cell<Option<Rc<str>>>,
     waker: Cell<Option<Waker>>,
 }
 
@@ -27,6 +29,10 @@ impl Pending {
 
 impl Recipient for Mailbox {
     fn deliver(&self, _: u64, outcome: Outcome) {
+        self.server.set(match &outcome {
+            Ok(_) => arrival::server(),
+            Err(failure) => Some(Rc::clone(&failure.server)),
+        });
         self.outcome.set(Some(outcome.map(resp::detach)));
         if let Some(waker) = self.waker.take() {
             waker.wake();
@@ -39,7 +45,10 @@ impl Future for Pending {
 
     fn poll(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Outcome> {
         match self.0.outcome.take() {
-            Some(outcome) => Poll::Ready(outcome),
+            Some(outcome) => {
+                arrival::set_server(self.0.server.take());
+                Poll::Ready(outcome)
+            }
             None => {
                 self.0.waker.set(Some(cx.waker().clone()));
                 Poll::Pending

@@ -85,6 +85,14 @@ pub struct ServeFlags {
     #[arg(long, value_name = "HOST:PORT")]
     pub admin_addr: Option<String>,
 
+    /// Serve --admin-addr with TLS, and show this certificate
+    #[arg(long, value_name = "FILE", requires_all = ["admin_addr", "admin_key"])]
+    pub admin_cert: Option<PathBuf>,
+
+    /// That certificate's key
+    #[arg(long, value_name = "FILE", requires = "admin_cert")]
+    pub admin_key: Option<PathBuf>,
+
     /// Most clients, over all pools [default: what the descriptor limit has room for]
     #[arg(long, value_name = "N")]
     pub max_clients: Option<NonZeroUsize>,

@@ -46,19 +46,18 @@ fn dispatch(cli: Cli) -> Result<ExitCode> {
 fn load_config(path: &Path) -> Result<Config> {
     let mut config = config::load(path)?;
     for pool in &config.pools {
-        for (key, names) in [
-            ("allow_commands", &pool.allow_commands),
-            ("deny_commands", &pool.deny_commands),
-        ] {
-            let unknown = |name: &&String| command::named(name.as_bytes()).is_none();
-            config
-                .warnings
-                .extend(names.iter().filter(unknown).map(|name| {
-                let pool = &pool.name;
-                format!(
-                    "{pool}.{key}: {name:?} is not a command of Redis itself; check its spelling"
-                )
-            }));
+        let mut lists = vec![(pool.name.clone(), &pool.allow_commands, &pool.deny_commands)];
+        lists.extend(pool.users.iter().map(|user| {
+            let place = format!("{}.users.{}", pool.name, user.name);
+            (place, &user.allow_commands, &user.deny_commands)
+        }));
+        for (place, allowed, denied) in lists {
+            for (key, names) in [("allow_commands", allowed), ("deny_commands", denied)] {
+                let unknown = |name: &&String| command::named(name.as_bytes()).is_none();
+                config.warnings.extend(names.iter().filter(unknown).map(|name| {
+                    format!("{place}.{key}: {name:?} is not a command of Redis itself; check its spelling")
+                }));
+            }
         }
     }
     Ok(config)

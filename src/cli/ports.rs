@@ -4,7 +4,7 @@ use std::io;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use socket2::{SockRef, Socket};
 use tokio::net::{TcpListener, TcpSocket, ToSocketAddrs, lookup_host};
 use tokio::task::JoinSet;
@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::flags::ServeFlags;
 use crate::admin::{self, Status};
-use crate::config::Config;
+use crate::config::{self, Config};
 
 const DEFAULT_STATS_PORT: u16 = 22222;
 const BACKLOG: u32 = 128;
@@ -33,6 +33,7 @@ struct Port {
 impl Ports {
     pub async fn open(flags: &ServeFlags, config: &Config, status: &Arc<Status>) -> Result<Self> {
         let is_shared = has_reuseport(config);
+        status.set_tls(admin_tls(flags)?);
         let (mut admin, mut stats) = (None, None);
         if let Some(address) = &flags.admin_addr {
             let serve = |listener| admin::serve_http(listener, Arc::clone(status));
@@ -94,6 +95,18 @@ impl Port {
         task.spawn(serve(listener));
         Ok(Self { socket, task })
     }
+}
+
+pub fn admin_tls(flags: &ServeFlags) -> Result<Option<Arc<rustls::ServerConfig>>> {
+    let Some((cert, key)) = flags.admin_cert.as_ref().zip(flags.admin_key.as_ref()) else {
+        return Ok(None);
+    };
+    let (tls, warnings) = config::server_tls_from_files(cert, key)
+        .map_err(|fault| anyhow!("cannot use --admin-cert and --admin-key: {fault}"))?;
+    for warning in warnings {
+        warn!("--admin-cert: {}", warning.trim_start_matches("line 1: "));
+    }
+    Ok(Some(tls.config))
 }
 
 fn listen(address: SocketAddr, is_shared: bool) -> io::Result<TcpListener> {

@@ -12,7 +12,7 @@ use tracing::{error, info};
 use super::daemon::{self, PidFile};
 use super::flags::ServeFlags;
 use super::logging::Log;
-use super::ports::Ports;
+use super::ports::{Ports, admin_tls};
 use super::signals::Signals;
 use super::{block_on, complain, load_config, print_warnings, say};
 use crate::admin::{self, Status};
@@ -91,7 +91,7 @@ async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
                 if let Err(error) = log.reopen() {
                     error!("{error:#}");
                 }
-                reload(path, &mut supervisor, &mut ports, &status).await;
+                reload(flags, &mut supervisor, &mut ports, &status).await;
             }
             SIGTTIN => log.change_verbosity(1),
             SIGTTOU => log.change_verbosity(-1),
@@ -100,14 +100,21 @@ async fn serve(flags: &ServeFlags, mut log: Log) -> Result<ExitCode> {
     }
 }
 
-async fn reload(path: &Path, supervisor: &mut Supervisor, ports: &mut Ports, status: &Status) {
-    let outcome = match load_config(path) {
-        Ok(config) => supervisor
-            .apply(&config)
-            .await
-            .map(|()| ports.follow(&config)),
-        Err(error) => Err(error),
+async fn reload(
+    flags: &ServeFlags,
+    supervisor: &mut Supervisor,
+    ports: &mut Ports,
+    status: &Status,
+) {
+    let path = &flags.file.conf_file;
+    let apply = async {
+        let (config, tls) = (load_config(path)?, admin_tls(flags)?);
+        supervisor.apply(&config).await?;
+        status.set_tls(tls);
+        ports.follow(&config);
+        anyhow::Ok(())
     };
+    let outcome = apply.await;
     status.last_reload_failed.set(outcome.is_err());
     match outcome {
         Ok(()) => {

@@ -16,7 +16,7 @@ pub use keys::KeyIndexes;
 pub use learned::Learned;
 pub use manual::{MANUAL, Page};
 pub use route::{
-    Catalog, Client, Local, Merge, Route, Split, Subscription, Topic, Tracking, Transaction,
+    Catalog, Client, Local, Merge, Proxy, Route, Split, Subscription, Topic, Tracking, Transaction,
 };
 
 use crate::resp::Request;
@@ -24,6 +24,12 @@ use keys::{Keys, Writes};
 
 /// What the names of the proxy's own keys start with.
 pub const OWN_KEY_PREFIX: &str = "redlock-proxy:";
+
+/// Every row. A command that was learned from a shard is not among them.
+#[inline]
+pub fn all() -> &'static [Spec] {
+    table::TABLE
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Spec {
@@ -63,6 +69,18 @@ impl Spec {
     #[inline]
     pub fn keys(&self, request: &Request) -> KeyIndexes {
         self.keys.find(request)
+    }
+
+    /// Which arguments are the names of locks. A malformed request may have none.
+    pub fn lock_names(&self, request: &Request) -> KeyIndexes {
+        let names = match (self.route, self.name) {
+            (_, "lockscan") => Keys::None,
+            (_, "lockall") => Keys::Counted(1, 1),
+            (_, "fencedall") => Keys::Counted(1, 2),
+            (Route::Lock | Route::Fenced, _) => Keys::One(1),
+            _ => Keys::None,
+        };
+        names.find(request)
     }
 
     /// Whether it changes none of the keys that it names.

@@ -56,6 +56,8 @@ pub enum Merge {
     Union,
     /// One of the key names, at random.
     RandomKey,
+    /// SLOWLOG's entries, newest first.
+    Newest,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -98,6 +100,14 @@ pub enum Local {
     Client(Client),
     Tracking(Tracking),
     Command(Catalog),
+    Proxy(Proxy),
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Proxy {
+    Slowlog,
+    HotKeys,
+    Help,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -109,6 +119,8 @@ pub enum Client {
     Info,
     List,
     Reply,
+    Kill,
+    Unblock,
     /// Changes nothing here, as with NO-EVICT.
     Hint,
 }

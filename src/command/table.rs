@@ -6,7 +6,7 @@ use super::keys::Writes::{FirstKey, LaterKeys};
 use super::route::Merge::{self, AnySuccess, First, Least, Most, RandomKey, Sum, Union};
 use super::route::{Local::*, Route::*, Split::*, Subscription::*, Topic::*, Transaction::*};
 use super::row::{bare, key, keys};
-use super::{Catalog, Client, Route, Spec, Tracking};
+use super::{Catalog, Client, Proxy, Route, Spec, Tracking};
 
 const REPLICATION: Route = Unsupported("replication is a matter between the servers themselves");
 const SHARED: Route = Unsupported("clients share its connections; ask the shard itself");
@@ -305,7 +305,7 @@ pub(super) static TABLE: &[Spec] = &[
     bare("client|id", 2, Local(Client(Client::Id))),
     bare("client|import-source", 3, SHARED),
     bare("client|info", 2, Local(Client(Client::Info))),
-    bare("client|kill", -3, SHARED),
+    bare("client|kill", -3, Local(Client(Client::Kill))).guarded(),
     bare("client|list", -2, Local(Client(Client::List))),
     bare("client|no-evict", 3, Local(Client(Client::Hint))),
     bare("client|no-touch", 3, SHARED),
@@ -315,7 +315,7 @@ pub(super) static TABLE: &[Spec] = &[
     bare("client|setname", 3, Local(Client(Client::SetName))),
     bare("client|tracking", -3, Local(Tracking(Tracking::Switch))),
     bare("client|trackinginfo", 2, Local(Tracking(Tracking::Info))),
-    bare("client|unblock", -3, SHARED),
+    bare("client|unblock", -3, Local(Client(Client::Unblock))).guarded(),
     bare("client|unpause", 2, SoleShard).guarded(),
     bare("cluster", -2, Local(Cluster)),
     bare("clusterscan", -2, Local(Cluster)),
@@ -393,6 +393,10 @@ pub(super) static TABLE: &[Spec] = &[
     bare("object|help", 2, AnyShard),
     bare("pfselftest", 1, AnyShard).guarded(),
     bare("ping", -1, Local(Ping)),
+    bare("proxy", -2, Container),
+    bare("proxy|help", 2, Local(Proxy(Proxy::Help))),
+    bare("proxy|hotkeys", -2, Local(Proxy(Proxy::HotKeys))).guarded(),
+    bare("proxy|slowlog", -3, Local(Proxy(Proxy::Slowlog))).guarded(),
     bare("psubscribe", -2, Subscription(Add(Pattern))),
     bare("psync", -3, REPLICATION),
     bare("publish", 3, Publish(Channel)),
@@ -426,9 +430,9 @@ pub(super) static TABLE: &[Spec] = &[
     bare("shutdown", -1, SoleShard).guarded(),
     bare("slaveof", 3, REPLICATION),
     bare("slowlog", -2, Container),
-    bare("slowlog|get", -2, SoleShard).guarded(),
+    bare("slowlog|get", -2, EveryShard(Merge::Newest)).guarded(),
     bare("slowlog|help", 2, AnyShard),
-    bare("slowlog|len", 2, SoleShard).guarded(),
+    bare("slowlog|len", 2, EveryShard(Sum)).guarded(),
     bare("slowlog|reset", 2, EveryShard(First)).guarded(),
     bare("spublish", 3, Publish(ShardChannel)),
     bare("ssubscribe", -2, Subscription(Add(ShardChannel))),

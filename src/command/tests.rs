@@ -141,6 +141,7 @@ fn heading(spec: &Spec) -> Option<&'static str> {
         Route::Publish(_) | Route::Subscription(_) => "Pub/sub",
         Route::Transaction(_) => "Transactions",
         Route::Unsupported(_) | Route::Local(Local::Cluster) => "Not supported",
+        Route::Local(_) if spec.guarded => "The proxy, if allowed",
         Route::Local(_) => "The proxy",
     })
 }

@@ -26,15 +26,18 @@ pub fn or_redis_auth(pool: &Section, key: &str, context: &Context) -> Result<Opt
 
 pub fn read(block: &Field, context: &Context) -> Result<Credentials> {
     let section = block.section(&keys::CREDENTIALS)?;
-    let ways = ["password", "password_env", "password_file"].map(|key| section.get(key));
-    let password = match ways {
+    let password = password(&section, context)?;
+    let user = section.read("user", Field::text)?;
+    Ok(Credentials::of(user.unwrap_or_default(), password))
+}
+
+pub fn password(section: &Section, context: &Context) -> Result<Secret> {
+    match ["password", "password_env", "password_file"].map(|key| section.get(key)) {
         [Some(field), None, None] => secret(field, field.text()?),
         [None, Some(field), None] => from_variable(field, context),
         [None, None, Some(field)] => from_file(field, context),
-        _ => Err(block.error("needs one password; give exactly one of `password`, `password_env` and `password_file`")),
-    }?;
-    let user = section.read("user", Field::text)?;
-    Ok(Credentials::of(user.unwrap_or_default(), password))
+        _ => Err(section.field.error("needs one password; give exactly one of `password`, `password_env` and `password_file`")),
+    }
 }
 
 fn from_variable(field: &Field, context: &Context) -> Result<Secret> {

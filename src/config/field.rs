@@ -11,9 +11,10 @@ use super::yaml::{Node, Value};
 pub const MAX_NUMBER: u32 = i32::MAX as u32;
 
 /// YAML reads an unquoted password with a comma or a brace in it as further keys.
-const PASSWORD_KEYS: [&str; 6] = [
+const PASSWORD_KEYS: [&str; 7] = [
     "redis_auth",
     "password",
+    "passwords",
     "auth",
     "client_auth",
     "server_auth",

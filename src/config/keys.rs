@@ -31,6 +31,8 @@ pub const POOL: Keys = Keys {
         "db",
         "cluster",
         "sentinels",
+        "slowlog_threshold",
+        "users",
         "client_auth",
         "server_auth",
         "sentinel_auth",
@@ -87,6 +89,20 @@ fn advice_in_locks(key: &str) -> Option<&'static str> {
     }
 }
 
+pub const USER: Keys = Keys::new(&[
+    "passwords",
+    "locks",
+    "data",
+    "admin",
+    "allow_commands",
+    "deny_commands",
+]);
+pub const PASSWORD: Keys = Keys::new(&[
+    "password",
+    "password_env",
+    "password_file",
+    "password_sha256",
+]);
 pub const CREDENTIALS: Keys = Keys::new(&["user", "password", "password_env", "password_file"]);
 pub const CLIENT_TLS: Keys = Keys::new(&["cert_file", "key_file", "client_ca_file"]);
 pub const SERVER_TLS: Keys =
@@ -94,6 +110,14 @@ pub const SERVER_TLS: Keys =
 
 /// Whether any block takes this key.
 pub fn is_setting(key: &str) -> bool {
-    let blocks = [POOL, LOCKS, CREDENTIALS, CLIENT_TLS, SERVER_TLS];
+    let blocks = [
+        POOL,
+        LOCKS,
+        USER,
+        PASSWORD,
+        CREDENTIALS,
+        CLIENT_TLS,
+        SERVER_TLS,
+    ];
     key == "<<" || blocks.iter().any(|keys| keys.known.contains(&key))
 }

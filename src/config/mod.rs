@@ -11,6 +11,7 @@ mod endpoint;
 mod error;
 mod field;
 mod flags;
+mod glob;
 mod keys;
 mod listen;
 mod locks;
@@ -24,15 +25,18 @@ mod sources;
 mod tests;
 mod times;
 mod tls;
+mod users;
 mod yaml;
 
 use std::path::Path;
 
 pub use error::ConfigError;
-pub use flags::endpoint_from_url;
+pub use flags::{endpoint_from_url, server_tls_from_files};
+pub use glob::Glob;
 pub use model::*;
 pub use sources::Sources;
 pub use times::parse_duration;
+pub use users::{DEFAULT_USER, PasswordHash, User};
 
 use error::Result;
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::users::User;
 use crate::placement::Scheme;
 
 #[derive(Debug, Clone, PartialEq)]
@@ -23,12 +24,15 @@ pub struct Pool {
     pub reuse_port: bool,
     pub tcp_keepalive: bool,
     pub client_limit: Option<usize>,
-    /// What clients must present to AUTH.
+    /// From `client_auth` or `redis_auth`. It is one of `users`.
     pub client_credentials: Option<Credentials>,
+    /// Never empty: a pool that needs no login has one user, with no password.
+    pub users: Vec<Arc<User>>,
     pub client_tls: Option<Tls<rustls::ServerConfig>>,
     /// Lower-case names; a subcommand is written `config|set`.
     pub allow_commands: Vec<String>,
     pub deny_commands: Vec<String>,
+    pub slowlog_threshold: Duration,
     pub data: Data,
     pub locks: Locks,
 }

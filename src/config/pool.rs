@@ -1,6 +1,7 @@
 //! The file's top level, and the keys of a pool that face its clients.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::endpoint::Seen;
 use super::error::{ConfigError, Result};
@@ -8,7 +9,9 @@ use super::field::{self, Field, MAX_NUMBER, Section};
 use super::listen::Listeners;
 use super::model::{Pool, Source};
 use super::yaml::Document;
-use super::{Context, credentials, data, keys, locks, placeholders, tls};
+use super::{Context, credentials, data, keys, locks, placeholders, times, tls, users};
+
+const SLOWLOG_THRESHOLD: Duration = Duration::from_millis(100);
 
 pub fn read_all(document: &Document, context: &mut Context) -> Result<Vec<Arc<Pool>>> {
     let entries = Field::root(&document.root).entries().unwrap_or_default();
@@ -58,7 +61,8 @@ fn read(
     let listen = section.read("listen", |field| listeners.read(field))?;
     let client_limit = section.number("client_connections", 0..=MAX_NUMBER, 0)?;
     let mut commands = Seen::default();
-    let pool = Pool {
+    let slowlog_threshold = times::SLOWLOG_THRESHOLD.read(&section, context)?;
+    let mut pool = Pool {
         name: name.to_owned(),
         listen: listen.ok_or_else(|| why_no_pool(name, field))?,
         backlog: section.number("backlog", 0..=MAX_NUMBER, 512)?,
@@ -66,9 +70,11 @@ fn read(
         tcp_keepalive: section.flag("tcpkeepalive")?,
         client_limit: (client_limit > 0).then_some(client_limit as usize),
         client_credentials: credentials::or_redis_auth(&section, "client_auth", context)?,
+        users: Vec::new(),
         client_tls: section.read("client_tls", |block| tls::inbound(block, context))?,
         allow_commands: command_list(section.get("allow_commands"), &mut commands)?,
         deny_commands: command_list(section.get("deny_commands"), &mut commands)?,
+        slowlog_threshold: slowlog_threshold.unwrap_or(SLOWLOG_THRESHOLD),
         data: data::read(&section, context)?,
         locks: locks::read(section.get("locks"), context)?,
     };
@@ -76,6 +82,7 @@ fn read(
         return Err(field
             .error("the pool has nothing to serve; list `servers`, `cluster` or `locks.masters`"));
     }
+    pool.users = users::read(&section, &pool, context)?;
     placeholders::warn(field, context);
     Ok(pool)
 }
@@ -98,7 +105,7 @@ fn refuse_memcached(pool: &Section) -> Result<()> {
 }
 
 /// `seen` is shared by both lists, so that no command is allowed and denied at once.
-fn command_list(list: Option<&Field>, seen: &mut Seen) -> Result<Vec<String>> {
+pub fn command_list(list: Option<&Field>, seen: &mut Seen) -> Result<Vec<String>> {
     let Some(list) = list.filter(|list| !list.is_null()) else {
         return Ok(Vec::new());
     };

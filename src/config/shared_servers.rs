@@ -14,6 +14,17 @@ pub fn warnings(pools: &[Arc<Pool>]) -> Vec<String> {
     warnings
 }
 
+pub fn has_no_data(pool: &Pool) -> bool {
+    data_databases(pool).is_empty()
+}
+
+/// Whether a server has both locks and data, as far as addresses tell. SELECT reaches any database.
+pub fn has_locks_among_data(pool: &Pool) -> bool {
+    let data = data_databases(pool);
+    let has_data = |(server, _): &Database| data.iter().any(|(other, _)| other == server);
+    pool.locks.is_enabled && lock_databases(pool).iter().any(has_data)
+}
+
 /// At most one warning for each pool, about an earlier pool with which it shares a database.
 fn compare(
     pools: &[Arc<Pool>],

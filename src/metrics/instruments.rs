@@ -72,9 +72,14 @@ pub struct Histogram {
 
 impl Histogram {
     pub fn observe(&self, duration: Duration) {
-        let micros = u64::try_from(duration.as_micros()).unwrap_or(u64::MAX);
-        self.counts[BOUNDS_US.partition_point(|&bound| bound < micros)].fetch_add(1, Relaxed);
-        self.sum_us.fetch_add(micros, Relaxed);
+        self.observe_many(u64::try_from(duration.as_micros()).unwrap_or(u64::MAX), 1);
+    }
+
+    /// For `count` events that each took this long.
+    #[inline]
+    pub fn observe_many(&self, micros: u64, count: u64) {
+        self.counts[BOUNDS_US.partition_point(|&bound| bound < micros)].fetch_add(count, Relaxed);
+        self.sum_us.fetch_add(micros.saturating_mul(count), Relaxed);
     }
 
     /// Each bucket's upper bound in seconds, and its own count (not a running total).

@@ -1,5 +1,6 @@
 //! The figures that workers write and `admin` reads. They outlive reloads.
 
+pub mod clock;
 mod instruments;
 mod name;
 
@@ -23,6 +24,7 @@ pub struct PoolMetrics {
     pub client_eof: Counter,
     /// Connections that ended in an I/O error, a protocol error or a limit.
     pub client_errors: Counter,
+    pub login_failures: Counter,
     pub requests: Counter,
     /// Requests that failed because their shard did.
     pub forward_errors: Counter,
@@ -88,7 +90,7 @@ pub struct ServerMetrics {
     pub voting: Flag,
     /// Masters only: whether its ACL keeps waiters from being woken.
     pub refuses_notices: Flag,
-    /// Masters only: the round trip of a call.
+    /// The round trip of a call to a master, or of a request on a shared connection to a shard.
     pub latency: Histogram,
     /// Connections open now.
     pub connections: Gauge,

@@ -11,7 +11,7 @@ use tokio::time::sleep;
 
 use super::dispatcher::Dispatcher;
 use super::listener::Listener;
-use super::worker::PoolPlan;
+use super::pool::PoolPlan;
 
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(50);
 

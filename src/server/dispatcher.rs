@@ -13,7 +13,8 @@ use tokio::sync::Semaphore;
 use tokio::time::timeout;
 use tracing::warn;
 
-use super::worker::{self, NewClient, PoolPlan, Worker};
+use super::pool::PoolPlan;
+use super::worker::{self, NewClient, Worker};
 
 /// A TLS client can be told why only after a handshake, which holds a descriptor for a while.
 const MAX_TLS_REFUSALS: usize = 8;

@@ -9,6 +9,7 @@ use std::task::Waker;
 use tokio::sync::Notify;
 
 use crate::config;
+use crate::diagnosis::{Diagnosis, Sampler};
 use crate::lock::Locks;
 use crate::metrics::PoolMetrics;
 use crate::shard::Shards;
@@ -17,7 +18,18 @@ use crate::shard::Shards;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct PoolId(pub u64);
 
+/// What a worker needs to run a pool.
+#[derive(Clone)]
+pub struct PoolPlan {
+    pub id: PoolId,
+    pub settings: Arc<config::Pool>,
+    pub metrics: Arc<PoolMetrics>,
+    pub diagnosis: Arc<Diagnosis>,
+}
+
 pub struct Pool {
+    pub(super) diagnosis: Arc<Diagnosis>,
+    pub(super) key_sampler: Sampler,
     pub(super) metrics: Arc<PoolMetrics>,
     pub(super) locks: Rc<Locks>,
     settings: RefCell<Arc<config::Pool>>,
@@ -30,8 +42,16 @@ pub struct Pool {
 }
 
 impl Pool {
-    pub fn start(id: PoolId, settings: Arc<config::Pool>, metrics: Arc<PoolMetrics>) -> Rc<Self> {
+    pub fn start(plan: PoolPlan) -> Rc<Self> {
+        let PoolPlan {
+            id,
+            settings,
+            metrics,
+            diagnosis,
+        } = plan;
         Rc::new(Self {
+            diagnosis,
+            key_sampler: Sampler::default(),
             locks: Locks::start(id.0, &settings, Arc::clone(&metrics)),
             shards: RefCell::new(Shards::start(&settings, Arc::clone(&metrics))),
             metrics,

@@ -14,10 +14,10 @@ use tracing::{info, warn};
 use super::acceptor::{accept_clients, accept_last_clients};
 use super::dispatcher::{Dispatcher, settle_max_clients};
 use super::listener::{ListenAddress, Listener};
-use super::pool::PoolId;
+use super::pool::{PoolId, PoolPlan};
 use super::trial::keeps_quorums;
-use super::worker::{PoolPlan, Worker};
-use crate::admin::Status;
+use super::worker::Worker;
+use crate::admin::{PoolView, Status};
 use crate::config::{self, Config};
 use crate::memory;
 
@@ -96,12 +96,19 @@ impl Supervisor {
         self.remember_removed(&plans);
         for plan in &plans {
             plan.metrics.name.set(&plan.settings.name);
+            plan.diagnosis
+                .slowlog
+                .set_threshold(plan.settings.slowlog_threshold);
         }
         // Until the new acceptors start, new clients wait in the listeners' backlogs.
         self.acceptors.shutdown().await;
         join_all(self.workers.iter().map(|worker| worker.run(plans.clone()))).await;
-        let named = |plan: &PoolPlan| (plan.settings.name.clone(), Arc::clone(&plan.metrics));
-        self.status.publish(plans.iter().map(named).collect());
+        let view = |plan: &PoolPlan| PoolView {
+            settings: Arc::clone(&plan.settings),
+            metrics: Arc::clone(&plan.metrics),
+            diagnosis: Arc::clone(&plan.diagnosis),
+        };
+        self.status.publish(plans.iter().map(view).collect());
         self.pools = plans.into_iter().zip(listeners).collect();
         for (plan, listener) in &self.pools {
             let (pool, address) = (&plan.settings.name, &plan.settings.listen);
@@ -197,6 +204,7 @@ impl Supervisor {
             id,
             settings,
             metrics: Arc::default(),
+            diagnosis: Arc::default(),
         }
     }
 

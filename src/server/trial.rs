@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, bail};
 
-use super::worker::PoolPlan;
+use super::pool::PoolPlan;
 use crate::config::{Pool, Server, Source};
 use crate::lock::{Vote, survey};
 

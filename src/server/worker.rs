@@ -17,9 +17,8 @@ use tracing::{debug, warn};
 
 use super::client;
 use super::handshake;
-use super::pool::{Pool, PoolId};
+use super::pool::{Pool, PoolId, PoolPlan};
 use crate::backend::Stream;
-use crate::config;
 use crate::metrics::{Gauge, Held, PoolMetrics};
 
 const CLEAN_UP_TIME: Duration = Duration::from_secs(1);
@@ -36,14 +35,6 @@ const TCP_KEEPALIVE: TcpKeepalive = TcpKeepalive::new()
 /// host has just vanished. The kernel would try again for a quarter of an hour.
 #[cfg(target_os = "linux")]
 const MAX_UNACKNOWLEDGED_TIME: Duration = Duration::from_secs(45);
-
-/// What a worker needs to run a pool.
-#[derive(Clone)]
-pub struct PoolPlan {
-    pub id: PoolId,
-    pub settings: Arc<config::Pool>,
-    pub metrics: Arc<PoolMetrics>,
-}
 
 pub struct NewClient {
     pub pool: PoolId,
@@ -156,8 +147,8 @@ impl RunningPool {
             return running;
         }
         Self {
-            pool: Pool::start(plan.id, plan.settings, Arc::clone(&plan.metrics)),
-            metrics: plan.metrics,
+            metrics: Arc::clone(&plan.metrics),
+            pool: Pool::start(plan),
             clients: JoinSet::new(),
         }
     }

@@ -1,5 +1,7 @@
 //! Makes one reply out of every shard's. Pure.
 
+use std::cmp::Reverse;
+
 use bytes::{Bytes, BytesMut};
 use rustc_hash::FxHashSet;
 
@@ -28,6 +30,7 @@ pub fn merge(how: Merge, replies: &[Bytes]) -> Bytes {
             members(replies, |name| seen.insert(name))
         }
         Merge::RandomKey => random_key(replies),
+        Merge::Newest => newest(replies),
     };
     merged.unwrap_or(UNEXPECTED_REPLY)
 }
@@ -86,6 +89,18 @@ fn members<'a>(replies: &'a [Bytes], mut keep: impl FnMut(&'a [u8]) -> bool) -> 
         kept.extend(Aggregate::open(reply)?.filter(|member| keep(member)));
     }
     Some(array(&kept))
+}
+
+/// SLOWLOG's entries have their Unix time second.
+fn newest(replies: &[Bytes]) -> Option<Bytes> {
+    let all = members(replies, |_| true)?;
+    let mut entries = Vec::from_iter(Aggregate::open(&all)?);
+    if replies.len() > 1 {
+        entries.sort_by_cached_key(|entry| {
+            Reverse(Aggregate::open(entry).and_then(|mut it| integer(it.nth(1)?)))
+        });
+    }
+    Some(array(&entries))
 }
 
 /// Picks among integers. Members of other kinds, such as channel names, are the first reply's.

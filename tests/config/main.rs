@@ -7,6 +7,7 @@ mod secrets;
 mod shared_servers;
 mod syntax;
 mod tls;
+mod users;
 
 use std::fs;
 use std::path::Path;

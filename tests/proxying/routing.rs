@@ -125,21 +125,21 @@ fn dangerous_commands_need_leave_and_any_can_be_denied() {
 
 #[test]
 fn what_a_proxy_cannot_offer_is_refused_with_the_reason() {
-    let rig = Rig::with(2, "allow_commands: [monitor, slowlog]");
+    let rig = Rig::with(2, "allow_commands: [monitor, latency]");
     let mut client = rig.client();
     for command in [
         "MONITOR",
         "PSYNC ? -1",
         "REPLICAOF NO ONE",
         "CLIENT NO-TOUCH ON",
-        "CLIENT KILL ID 1",
+        "SCRIPT DEBUG NO",
     ] {
         client
             .call(command)
             .assert_error("ERR", &["not supported through the proxy: "]);
     }
     client
-        .call("SLOWLOG LEN")
+        .call("LATENCY LATEST")
         .assert_error("ERR", &["this pool has several"]);
     assert_eq!(client.call("PING"), "PONG");
 }

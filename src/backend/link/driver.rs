@@ -10,7 +10,7 @@ use tokio::task::yield_now;
 use tokio::time::{Instant, Sleep, sleep, sleep_until};
 
 use super::{Shared, checks};
-use crate::backend::{Backoff, Connection, Error};
+use crate::backend::{Backoff, Connection, Error, arrival};
 
 /// After handing out this much, the driver lets other tasks run, so that clients can pass it on.
 const TURN_BYTES: usize = 512 * 1024;
@@ -117,6 +117,13 @@ fn exchange(
     cx: &mut Context<'_>,
 ) -> Result<(), Error> {
     let turn_end = link.queue.borrow().reply_bytes() + TURN_BYTES;
+    let mut is_first = true;
+    let mut hand_out = |reply| {
+        if std::mem::take(&mut is_first) {
+            arrival::note(&link.backend.name);
+        }
+        hand_out(link, reply, backoff)
+    };
     loop {
         if link.queue.borrow().reply_bytes() > turn_end {
             let _ = pin!(yield_now()).poll(cx);
@@ -128,7 +135,7 @@ fn exchange(
                 break;
             };
             for reply in replies.into_iter().flatten() {
-                hand_out(link, reply, backoff)?;
+                hand_out(reply)?;
             }
             continue;
         }
@@ -138,7 +145,7 @@ fn exchange(
                     .iter()
                     .for_each(|it| it.take_push(Some(&push)));
             }
-            Poll::Ready(reply) => hand_out(link, reply, backoff)?,
+            Poll::Ready(reply) => hand_out(reply)?,
             Poll::Pending => break,
         }
     }

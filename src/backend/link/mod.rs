@@ -5,6 +5,7 @@ mod checks;
 mod driver;
 mod queue;
 mod role;
+mod round_trips;
 mod tracking;
 mod window;
 

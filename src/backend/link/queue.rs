@@ -9,9 +9,10 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use tokio::time::Instant;
 
+use super::round_trips::RoundTrips;
 use super::{NO_CLIENT, ReplyTo};
 use crate::backend::{Error, LARGE_REQUEST_BYTES, WriteQueue};
-use crate::metrics::ServerMetrics;
+use crate::metrics::{ServerMetrics, clock};
 
 /// Each client limits what it has in flight, but clients can leave and come back. Past these
 /// limits, a server that has stopped answering is sent nothing more.
@@ -98,6 +99,7 @@ pub(super) struct Queue {
     driver: Option<Waker>,
     totals: Totals,
     published: Totals,
+    round_trips: RoundTrips,
     /// How often the next write has been put off, and how many requests it had the last time.
     gathering: (usize, usize),
 }
@@ -119,6 +121,7 @@ impl Queue {
             driver: None,
             totals: Totals::default(),
             published: Totals::default(),
+            round_trips: RoundTrips::default(),
             gathering: (0, 0),
         }
     }
@@ -293,6 +296,9 @@ impl Queue {
         let written = now.written.since(before.written);
         let ended = now.ended.since(before.ended);
         let replies = now.replies.since(before.replies);
+        if queued.count + ended.count > 0 {
+            (self.round_trips).update(queued.count, ended.count, clock::now_us(), &metrics.latency);
+        }
         let change = |gained: usize, lost: usize| gained as i64 - lost as i64;
         metrics.requests.add(queued.count);
         metrics.request_bytes.add(queued.bytes);

@@ -16,8 +16,10 @@ use super::running_locks::is_worker_busy;
 use super::session::{Later, Passing, Session, Step};
 use super::turn::Turn;
 use super::work::Work;
-use crate::backend::{ReadBuffer, Stream};
+use crate::backend::{ReadBuffer, Stream, arrival};
+use crate::diagnosis::Stopwatch;
 use crate::memory::{self, Account, Charge};
+use crate::metrics::clock;
 use crate::resp::{self, RequestScanner, encode};
 use crate::server::pool::Pool;
 
@@ -71,8 +73,9 @@ pub struct Connection {
 
 impl Connection {
     pub fn new(pool: Rc<Pool>, peer: &str, account: Arc<Account>) -> Self {
-        let replies = Rc::new(Replies::new(pool.metrics.clone()));
-        let session = Session::new(Rc::clone(&pool), peer);
+        let session = Session::new(Rc::clone(&pool), peer, account.task().clone());
+        let stopwatch = Stopwatch::new(Arc::clone(&pool.diagnosis), Arc::clone(session.listed()));
+        let replies = Rc::new(Replies::new(pool.metrics.clone(), stopwatch));
         pool.join(session.id(), account.task().clone());
         Self {
             work: Work::new(Rc::clone(&pool.locks), Rc::clone(&replies)),
@@ -102,6 +105,8 @@ impl Connection {
         match self.take_turn(cx, stream) {
             Ok(Poll::Pending) => {
                 self.update_charge();
+                let buffers = self.replies.buffers(self.input.bytes.len());
+                (self.session.listed()).set_work(buffers, self.work.blocked_request());
                 self.replies.park(cx);
                 if self.turn.is_over() {
                     // Wakes this task again once the sockets that are ready now have had their turn.
@@ -135,7 +140,8 @@ impl Connection {
         if self.work.has_lost_a_lock(cx) {
             return Err("a KEEPALIVE lock was lost".to_owned());
         }
-        self.session.follow_reload();
+        self.obey_operators()?;
+        arrival::set_server(None);
         self.is_unaware |= self.work.advance(cx).any_unknown_outcome;
         let mut was_backed_up = self.replies.is_backed_up();
         let is_paused = self.read(cx, stream);
@@ -149,6 +155,7 @@ impl Connection {
             return Err("it left too many replies unread".to_owned());
         }
         was_backed_up |= self.replies.is_backed_up();
+        self.session.publish();
         let (wrote, flushed) = self.write(cx, stream);
         if wrote {
             self.patience = None;
@@ -164,6 +171,26 @@ impl Connection {
         }
         self.check_patience(cx)?;
         Ok(Poll::Pending)
+    }
+
+    /// Follows a reload, CLIENT KILL and CLIENT UNBLOCK.
+    #[inline]
+    fn obey_operators(&mut self) -> Result<(), &'static str> {
+        let lost = (self.session.follow_reload()).ok_or("a reload removed its user")?;
+        let has_standing_work = || self.work.has_standing_work() || self.later.is_some();
+        let uses_locks = || self.work.holds_locks() || self.work.blocked_request().is_some();
+        if lost.of_commands && (has_standing_work() || self.session.is_listening())
+            || lost.of_locks && (has_standing_work() || uses_locks())
+        {
+            return Err("a reload took away rights that it was using");
+        }
+        if self.session.listed().is_killed() {
+            return Err("CLIENT KILL named it");
+        }
+        if let Some((number, how)) = self.session.listed().take_unblocking() {
+            self.work.unblock(number, how, self.session.protocol());
+        }
+        Ok(())
     }
 
     /// Tells whether any output has gone, and whether all has.
@@ -256,7 +283,8 @@ impl Connection {
         if self.input.bytes.is_empty() && self.later.is_none() {
             return false;
         }
-        let window = self.replies.window();
+        let (window, now_us) = (self.replies.window(), clock::now_us());
+        self.pool.key_sampler.set_time(now_us);
         let mut taken = 0;
         let is_paused = loop {
             if self.ending.is_some() {
@@ -290,6 +318,8 @@ impl Connection {
             self.input.note_taken();
             self.turn.spend(0);
             let request_bytes = request.kept_bytes();
+            self.replies.start_timing(request.frame(), now_us);
+            self.session.listed().set_active(now_us);
             let step = self.session.accept(request);
             self.take(cx, step, request_bytes);
         };
@@ -308,7 +338,7 @@ impl Connection {
     #[inline]
     fn take(&mut self, cx: &mut Context<'_>, step: Step, request_bytes: usize) {
         if !matches!(step, Step::Later(_)) {
-            self.replies.mute(self.session.is_reply_muted());
+            (self.replies).describe_next(self.session.spec(), self.session.is_reply_muted());
         }
         match step {
             Step::Data(job) => self.work.add_data(cx, request_bytes, job),
@@ -319,6 +349,7 @@ impl Connection {
             }
             Step::Reply(reply) => self.reply(reply),
             Step::Failed(failure) => {
+                arrival::note(&failure.server);
                 self.pool.metrics.forward_errors.increment();
                 self.is_unaware |= failure.may_have_run;
                 self.reply(failure.reply());
@@ -338,6 +369,9 @@ impl Connection {
         let Some(later) = self.later.as_mut().filter(may_run) else {
             return Poll::Pending;
         };
+        if !std::mem::replace(&mut later.has_started, true) {
+            self.replies.restart_timing(self.replies.next_number());
+        }
         let step = ready!(later.poll(cx, &mut self.session));
         self.later = None;
         self.take(cx, step, self.later_bytes);

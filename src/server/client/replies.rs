@@ -8,9 +8,11 @@ use std::task::{Context, Poll, Waker};
 
 use bytes::Bytes;
 
-use crate::backend::{Outcome, Recipient, Stream, WriteQueue};
+use crate::backend::{Outcome, Recipient, Stream, WriteQueue, arrival};
+use crate::command::Spec;
+use crate::diagnosis::{Buffers, Stopwatch, Timing};
 use crate::memory::{self, Charge};
-use crate::metrics::PoolMetrics;
+use crate::metrics::{PoolMetrics, clock};
 use crate::resp;
 
 const MAX_SLOTS: usize = 4096;
@@ -49,7 +51,6 @@ pub struct Answered {
     pub any_unknown_outcome: bool,
 }
 
-#[derive(Default)]
 struct State {
     /// The number of the request whose slot is first.
     first: u64,
@@ -69,22 +70,34 @@ struct State {
     is_socket_full: bool,
     connection: Option<Waker>,
     charge: Charge,
+    stopwatch: Stopwatch,
 }
 
 enum Slot {
     Open {
         request_bytes: usize,
         is_muted: bool,
+        timing: Timing,
     },
     Filled(Bytes),
 }
 
 impl Replies {
-    pub fn new(metrics: Arc<PoolMetrics>) -> Self {
+    pub fn new(metrics: Arc<PoolMetrics>, stopwatch: Stopwatch) -> Self {
         let state = RefCell::new(State {
+            first: 0,
+            slots: VecDeque::new(),
+            output: WriteQueue::default(),
+            early_bytes: 0,
+            request_bytes: 0,
             reply_bytes: WINDOW_BYTES / FIRST_WINDOW,
+            answered: Answered::default(),
+            closed: false,
+            is_muted: false,
+            is_socket_full: false,
+            connection: None,
             charge: Charge::of_current_client(),
-            ..State::default()
+            stopwatch,
         });
         Self { state, metrics }
     }
@@ -94,10 +107,12 @@ impl Replies {
     pub fn reserve(&self, request_bytes: usize) -> u64 {
         let mut state = self.state.borrow_mut();
         state.request_bytes += request_bytes;
-        let is_muted = state.is_muted;
+        let (is_muted, timing) = (state.is_muted, state.stopwatch.next);
+        state.stopwatch.next.spec = None;
         state.slots.push_back(Slot::Open {
             request_bytes,
             is_muted,
+            timing,
         });
         state.first + state.slots.len() as u64 - 1
     }
@@ -107,9 +122,53 @@ impl Replies {
         state.first + state.slots.len() as u64
     }
 
+    /// Starts the time of the next request.
     #[inline]
-    pub fn mute(&self, is_muted: bool) {
-        self.state.borrow_mut().is_muted = is_muted;
+    pub fn start_timing(&self, frame: &[u8], now_us: u64) {
+        let state = &mut *self.state.borrow_mut();
+        let oldest = match state.slots.front() {
+            Some(Slot::Open { timing, .. }) => Some(timing),
+            _ => None,
+        };
+        state.stopwatch.start(frame, now_us, oldest);
+    }
+
+    /// Says what the next request has turned out to be.
+    #[inline]
+    pub fn describe_next(&self, spec: Option<&'static Spec>, is_muted: bool) {
+        let mut state = self.state.borrow_mut();
+        (state.stopwatch.next.spec, state.is_muted) = (spec, is_muted);
+    }
+
+    /// For a request that had to wait for earlier ones, which may have asked to wait.
+    pub fn restart_timing(&self, number: u64) {
+        self.change_timing(number, |timing| timing.started_us = clock::now_us());
+    }
+
+    /// For a request that asks to wait.
+    pub fn cancel_timing(&self, number: u64) {
+        self.change_timing(number, |timing| timing.spec = None);
+    }
+
+    fn change_timing(&self, number: u64, change: impl FnOnce(&mut Timing)) {
+        let state = &mut *self.state.borrow_mut();
+        let index = number.wrapping_sub(state.first) as usize;
+        if index == state.slots.len() {
+            change(&mut state.stopwatch.next);
+        } else if let Some(Slot::Open { timing, .. }) = state.slots.get_mut(index) {
+            change(timing);
+        }
+    }
+
+    #[inline]
+    pub fn buffers(&self, input_bytes: usize) -> Buffers {
+        let state = self.state.borrow();
+        Buffers {
+            input_bytes,
+            unanswered: state.slots.len(),
+            unanswered_bytes: state.request_bytes,
+            output_bytes: state.buffered_bytes(),
+        }
     }
 
     /// Queues a frame that answers no request.
@@ -121,7 +180,7 @@ impl Replies {
 
     /// For the connection's own use. Data commands are answered through [`Recipient`].
     pub fn fill(&self, number: u64, reply: Bytes) {
-        self.state.borrow_mut().fill(number, reply);
+        self.state.borrow_mut().fill(number, reply, clock::now_us());
     }
 
     /// Makes `reply` the last one, in this request's place. Nothing may be reserved afterwards.
@@ -129,7 +188,7 @@ impl Replies {
         let mut state = self.state.borrow_mut();
         let kept = (number + 1).saturating_sub(state.first);
         state.slots.truncate(kept as usize);
-        state.fill(number, reply);
+        state.fill(number, reply, clock::now_us());
     }
 
     /// The numbers of the requests from the first whose reply has not been queued for the socket.
@@ -185,6 +244,8 @@ impl Replies {
     /// Writes what the socket will take. Tells whether it took anything, and whether it took all.
     pub fn flush(&self, cx: &mut Context<'_>, stream: &mut Stream) -> io::Result<(bool, Poll<()>)> {
         let mut state = self.state.borrow_mut();
+        // Before the client can ask for figures that should have these replies in them.
+        state.stopwatch.publish();
         let before = state.output.len();
         let flushed = state.output.poll_flush(cx, stream)?;
         state.is_socket_full = flushed.is_pending();
@@ -201,6 +262,7 @@ impl Replies {
         let mut state = self.state.borrow_mut();
         if state.slots.is_empty() {
             state.slots.shrink_to(IDLE_SLOTS);
+            state.stopwatch.shrink();
         }
         state.update_charge();
         // A request can fail within the turn that started it.
@@ -221,13 +283,14 @@ impl Recipient for Replies {
     fn deliver(&self, number: u64, outcome: Outcome) {
         let mut state = self.state.borrow_mut();
         let reply = outcome.unwrap_or_else(|failure| {
+            arrival::note(&failure.server);
             self.metrics.forward_errors.increment();
             state.answered.any_unknown_outcome |= failure.may_have_run;
             failure.reply()
         });
         state.answered.count += 1;
         state.reply_bytes = reply.len().max(state.reply_bytes - state.reply_bytes / 16);
-        state.fill(number, reply);
+        state.fill(number, reply, arrival::time_us());
         state.update_charge();
         // Its task may not run before many more replies have come.
         if state.charge.is_refused() {
@@ -245,7 +308,10 @@ impl State {
 
     #[inline]
     fn update_charge(&mut self) {
-        let slot_bytes = self.slots.len() * SLOT_BYTES;
+        let slot_bytes = match self.slots.len() {
+            0 => 0,
+            slots => slots * SLOT_BYTES + self.stopwatch.kept_bytes(),
+        };
         self.charge
             .set(self.buffered_bytes() + self.request_bytes + slot_bytes);
     }
@@ -260,7 +326,7 @@ impl State {
     }
 
     #[inline]
-    fn fill(&mut self, number: u64, reply: Bytes) {
+    fn fill(&mut self, number: u64, reply: Bytes, now_us: u64) {
         if self.buffered_bytes() > MAX_OUTPUT_BYTES {
             self.close();
         }
@@ -268,10 +334,12 @@ impl State {
         let Some(&Slot::Open {
             request_bytes,
             is_muted,
+            ref timing,
         }) = self.slots.get(index)
         else {
             return;
         };
+        self.stopwatch.stop(timing, now_us);
         self.request_bytes -= request_bytes;
         let reply = if is_muted {
             Bytes::new()
@@ -300,6 +368,7 @@ impl State {
         self.output = WriteQueue::default();
         self.early_bytes = 0;
         self.closed = true;
+        self.stopwatch.publish();
         // Its requests stay in the queues for the shards until they are answered.
         self.update_charge();
     }

@@ -199,6 +199,11 @@ impl<T> Scheduler<T> {
         self.undecided_locks.contains(&number)
     }
 
+    #[inline]
+    pub fn waiting_lock(&self) -> Option<u64> {
+        self.waiting_lock
+    }
+
     pub fn queued(&self) -> usize {
         self.queue.len()
     }

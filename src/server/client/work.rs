@@ -10,14 +10,17 @@ use rustc_hash::FxHashMap;
 use super::replies::{Answered, Replies};
 use super::running_locks::RunningLocks;
 use super::scheduler::{Queued, Rule, Scheduler};
-use crate::backend::ReplyTo;
+use crate::backend::{Recipient, ReplyTo};
+use crate::diagnosis::Unblocking;
 use crate::lock::{self, Locks, Verb};
-use crate::resp::encode;
+use crate::resp::{Protocol, encode};
 use crate::shard::{Blocked, Job};
 
 /// About what a lock command takes while it runs, and what any request takes while it is queued.
 const RUNNING_LOCK_BYTES: usize = 2048;
 const QUEUED_BYTES: usize = 256;
+
+const UNBLOCKED: Bytes = Bytes::from_static(b"-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n");
 
 enum Task {
     Data(Job),
@@ -33,6 +36,8 @@ pub struct Work {
     blocked: Option<(u64, Blocked)>,
     /// The number of a blocking command that was interrupted, and got no reply.
     given_up: Option<u64>,
+    /// What CLIENT UNBLOCK wants it to get in place of one.
+    unblocked_reply: Option<Bytes>,
     running_locks: RunningLocks<lock::Reply>,
     /// The commands that were started before the connection took them, with their replies so far.
     started_early: FxHashMap<u64, Option<Bytes>>,
@@ -53,6 +58,7 @@ impl Work {
             scheduler: Scheduler::new(),
             blocked: None,
             given_up: None,
+            unblocked_reply: None,
             running_locks: RunningLocks::new(),
             started_early: FxHashMap::default(),
             undelivered_grants: Vec::new(),
@@ -171,6 +177,7 @@ impl Work {
         self.has_progressed = self.scheduler.queued() > 0;
         while std::mem::take(&mut self.has_progressed) {
             for Queued { number, work, .. } in self.scheduler.start_queued(self.replies.window()) {
+                self.replies.restart_timing(number);
                 match work {
                     Task::Data(job) => self.start_data(cx, number, job),
                     Task::Lock(command) => {
@@ -181,6 +188,34 @@ impl Work {
             }
         }
         answered
+    }
+
+    /// The number of the request that waits because it asked to.
+    #[inline]
+    pub fn blocked_request(&self) -> Option<u64> {
+        let blocked = self.blocked.as_ref().map(|(number, _)| *number);
+        blocked.or(self.scheduler.waiting_lock())
+    }
+
+    /// Whether anything that it has taken is yet to run, or waits at a shard.
+    pub fn has_standing_work(&self) -> bool {
+        self.blocked.is_some() || self.scheduler.queued() > 0
+    }
+
+    /// Ends that request's wait, if it still waits. Call [`Self::advance`] next.
+    pub fn unblock(&mut self, number: u64, how: Unblocking, protocol: Protocol) {
+        let reply = |at_timeout| match how {
+            Unblocking::AsTimeout => at_timeout,
+            Unblocking::AsError => UNBLOCKED,
+        };
+        if let Some((_, blocked)) = self.blocked.as_ref().filter(|it| it.0 == number) {
+            self.unblocked_reply = Some(reply(blocked.timeout_reply.clone()));
+            blocked.interrupt(false);
+        } else if self.scheduler.waiting_lock() == Some(number) {
+            self.running_locks.cancel(|other| other == number);
+            self.scheduler.lock_decided(number);
+            self.replies.fill(number, reply(encode::nil(protocol)));
+        }
     }
 
     /// Gives up a blocking command, and undecided LOCKs too if the client has left. The first of them
@@ -247,7 +282,11 @@ impl Work {
         if let Some((number, blocked)) = &mut self.blocked
             && let Poll::Ready(is_answered) = blocked.poll(cx)
         {
-            self.given_up = (!is_answered).then_some(*number);
+            match self.unblocked_reply.take() {
+                _ if is_answered => {}
+                Some(reply) => self.replies.deliver(*number, Ok(reply)),
+                None => self.given_up = Some(*number),
+            }
             self.blocked = None;
         }
     }
@@ -256,12 +295,16 @@ impl Work {
     fn start_data(&mut self, cx: &mut Context<'_>, tag: u64, job: Job) {
         let recipient = Rc::clone(&self.replies);
         if let Some(blocked) = job.start(ReplyTo { recipient, tag }) {
+            self.replies.cancel_timing(tag);
             self.blocked = Some((tag, blocked));
             self.poll_blocked(cx);
         }
     }
 
     fn start_lock(&mut self, number: u64, command: lock::Command) {
+        if self.scheduler.waiting_lock() == Some(number) {
+            self.replies.cancel_timing(number);
+        }
         let run = Rc::clone(&self.locks).run(command, self.caller.handle());
         self.running_locks.add(number, run);
     }

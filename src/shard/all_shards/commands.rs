@@ -8,7 +8,7 @@ use futures::future::join_all;
 use super::cursor::{self, Walk};
 use crate::backend::{Dialect, Framing, Outcome};
 use crate::command::{Merge, Spec};
-use crate::resp::{Request, encode};
+use crate::resp::{Aggregate, Request, encode, parse_integer};
 use crate::shard::dedicated::Dedicated;
 use crate::shard::merge::{self, UNEXPECTED_REPLY};
 use crate::shard::routing::Node;
@@ -16,6 +16,8 @@ use crate::shard::{Answer, Forwarder, Stop};
 
 /// How often RANDOMKEY is asked while it draws the proxy's own keys.
 const RANDOM_KEY_DRAWS: usize = 100;
+/// What SLOWLOG GET gives by default.
+const SLOWLOG_ENTRIES: i64 = 10;
 
 impl Forwarder {
     pub async fn ask_every_shard(&self, how: Merge, spec: &Spec, request: &Request) -> Answer {
@@ -23,6 +25,9 @@ impl Forwarder {
         for _ in 0..RANDOM_KEY_DRAWS {
             let replies = self.replies_of_all(how, request.frame(), framing).await?;
             let reply = merge::merge(how, &replies);
+            if how == Merge::Newest {
+                return Ok(first_entries(&reply, request).unwrap_or(reply));
+            }
             if how != Merge::RandomKey || !merge::is_own_key(&reply) {
                 return Ok(reply);
             }
@@ -88,6 +93,15 @@ impl Forwarder {
             _ => self.shards.failed_in_part(failure),
         })
     }
+}
+
+/// As many as SLOWLOG GET asks for. `None` if that is all of them.
+fn first_entries(entries: &[u8], request: &Request) -> Option<Bytes> {
+    let count = request
+        .arg(2)
+        .map_or(Some(SLOWLOG_ENTRIES), parse_integer)?;
+    let first = Aggregate::open(entries)?.take(count.try_into().ok()?);
+    Some(merge::array(&Vec::from_iter(first)))
 }
 
 async fn ask_on_dedicated(node: &Rc<Node>, command: &Bytes) -> Outcome {

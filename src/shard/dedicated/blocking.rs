@@ -13,7 +13,7 @@ use tokio::sync::watch;
 use super::unblock::Unblocker;
 use crate::backend::ReplyTo;
 use crate::command::{Merge, Route, Spec};
-use crate::resp::{Request, encode};
+use crate::resp::{Protocol, Request, encode};
 use crate::shard::cluster::Redirects;
 use crate::shard::dedicated::Dedicated;
 use crate::shard::routing::Layout;
@@ -37,6 +37,8 @@ type Interrupt = watch::Receiver<Interruption>;
 pub struct Blocked {
     run: LocalBoxFuture<'static, bool>,
     interrupt: watch::Sender<Interruption>,
+    /// What it answers when its time is up.
+    pub timeout_reply: Bytes,
 }
 
 impl Blocked {
@@ -47,6 +49,12 @@ impl Blocked {
         reply_to: ReplyTo,
     ) -> Self {
         let (interrupt, interrupted) = watch::channel(Interruption::None);
+        let timeout_reply = Bytes::from_static(match (spec.name, forwarder.dialect().protocol) {
+            ("wait", _) => b":0\r\n",
+            ("waitaof", _) => b"*2\r\n:0\r\n:0\r\n",
+            (_, Protocol::Resp2) => b"*-1\r\n",
+            (_, Protocol::Resp3) => b"_\r\n",
+        });
         let run = Box::pin(async move {
             let reply = match spec.route {
                 Route::Wait => wait(&forwarder, &request, &interrupted).await,
@@ -57,7 +65,11 @@ impl Blocked {
                 .map(|reply| reply.or_else(Stop::into_outcome));
             outcome.map(|outcome| reply_to.deliver(outcome)).is_some()
         });
-        Self { run, interrupt }
+        Self {
+            run,
+            interrupt,
+            timeout_reply,
+        }
     }
 
     /// Ends the wait soon. If the shard has already answered, the reply is still delivered.

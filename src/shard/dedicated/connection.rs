@@ -7,7 +7,9 @@ use std::time::Instant;
 
 use bytes::Bytes;
 
-use crate::backend::{Dialect, Error, Failure, Framing, LARGE_REQUEST_BYTES, WatchedConnection};
+use crate::backend::{
+    Dialect, Error, Failure, Framing, LARGE_REQUEST_BYTES, WatchedConnection, arrival,
+};
 use crate::resp::{self, Protocol, encode};
 use crate::shard::Stop;
 use crate::shard::merge::first_error;
@@ -226,6 +228,7 @@ impl Dedicated {
             self.node.idle.take();
         }
         let backend = &self.node.backend;
+        arrival::set_server(Some(Rc::clone(&backend.name)));
         backend.succeeded();
         backend.metrics.responses.increment();
         backend.metrics.response_bytes.add(frame.len());

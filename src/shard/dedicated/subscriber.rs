@@ -66,6 +66,11 @@ impl Subscriber {
         self.names.iter().any(|names| !names.is_empty())
     }
 
+    /// Of channels, patterns and shard channels.
+    pub fn counts(&self) -> [usize; 3] {
+        self.names.each_ref().map(BTreeMap::len)
+    }
+
     /// The confirmations, with any messages that came meanwhile.
     pub async fn change(
         &mut self,

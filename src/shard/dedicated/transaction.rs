@@ -125,6 +125,10 @@ pub struct QueuedCommands {
 }
 
 impl QueuedCommands {
+    pub fn count(&self) -> usize {
+        self.commands.len()
+    }
+
     pub fn push(
         &mut self,
         forwarder: &Forwarder,

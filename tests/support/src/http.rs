@@ -1,8 +1,11 @@
 //! Just enough HTTP for the admin port.
 
 use std::fmt::Display;
-use std::io::{Read, Write};
+use std::io::{self, Read, Write};
 use std::net::TcpStream;
+use std::sync::Arc;
+
+use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
 use crate::PATIENCE;
 
@@ -16,8 +19,34 @@ pub struct HttpResponse {
 
 #[track_caller]
 pub fn http_get(addr: impl Display, path: &str) -> HttpResponse {
-    // HTTP/1.0 rules out a chunked body, and closes the connection after it.
-    let response = exchange(addr, &format!("GET {path} HTTP/1.0\r\nHost: test\r\n\r\n"));
+    http_get_with(addr, path, &["Host: test"])
+}
+
+/// `headers` are whole lines, and should have a `Host`.
+#[track_caller]
+pub fn http_get_with(addr: impl Display, path: &str, headers: &[&str]) -> HttpResponse {
+    parse(&exchange(addr, &request(path, headers)))
+}
+
+/// From a server named `localhost`.
+pub fn https_get(addr: impl Display, path: &str, config: ClientConfig) -> io::Result<HttpResponse> {
+    let socket = TcpStream::connect(addr.to_string())?;
+    socket.set_read_timeout(Some(PATIENCE))?;
+    let name = "localhost".try_into().map_err(io::Error::other)?;
+    let tls = ClientConnection::new(Arc::new(config), name).map_err(io::Error::other)?;
+    let (mut stream, mut response) = (StreamOwned::new(tls, socket), String::new());
+    stream.write_all(request(path, &["Host: localhost"]).as_bytes())?;
+    stream.read_to_string(&mut response)?;
+    Ok(parse(&response))
+}
+
+/// HTTP/1.0 rules out a chunked body, and closes the connection after it.
+fn request(path: &str, headers: &[&str]) -> String {
+    format!("GET {path} HTTP/1.0\r\n{}\r\n\r\n", headers.join("\r\n"))
+}
+
+#[track_caller]
+fn parse(response: &str) -> HttpResponse {
     let (head, body) = response.split_once("\r\n\r\n").expect("an HTTP response");
     let status = head.split(' ').nth(1).and_then(|code| code.parse().ok());
     HttpResponse {

@@ -32,7 +32,7 @@ mod yaml;
 pub use certificates::Certificates;
 pub use client::Client;
 pub use cluster::Cluster;
-pub use http::{HttpResponse, http_get, metric_in};
+pub use http::{HttpResponse, http_get, http_get_with, https_get, metric_in};
 pub use nix::sys::signal::Signal;
 pub use port::Port;
 pub use process::Process;

@@ -1,46 +1,29 @@
 //! CLIENT: the proxy's own clients, and never its connections to the shards.
 
-use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::time::Instant;
+use std::sync::{Arc, Weak};
+use std::task::Waker;
 
 use bytes::Bytes;
 
-use super::Session;
 use super::info::text_reply;
-use crate::backend::Dialect;
-use crate::command::Client;
-use crate::config;
-use crate::metrics::PoolMetrics;
-use crate::resp::{self, Protocol, Request, encode, parse_integer};
+use super::operator::of_type;
+use super::{Session, Step};
+use crate::command::Client as Verb;
+use crate::diagnosis::{Client, Diagnosis, Modes};
+use crate::resp::{self, Request, encode, parse_integer};
+use crate::server::pool::Pool;
 use crate::shard::{Inbox, Refusal};
 
 /// Of a client's name, its library's name and its library's version.
 const MAX_NAME_BYTES: usize = 4096;
 
-static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-/// The clients of every worker, by id.
-static DIRECTORY: Mutex<BTreeMap<u64, Entry>> = Mutex::new(BTreeMap::new());
-
-pub struct Entry {
-    /// Identifies its pool on every worker, also after a rename.
-    pool: Arc<PoolMetrics>,
-    listen: String,
-    peer: String,
-    since: Instant,
-    name: String,
-    library: String,
-    library_version: String,
-    pub dialect: Dialect,
-    inbox: Weak<Inbox>,
-}
-
-/// A client's place in the directory, for as long as it is connected.
+/// A client's place among its pool's, for as long as it is connected.
 pub struct Listing {
-    pub id: u64,
+    pub client: Arc<Client>,
     pub inbox: Arc<Inbox>,
+    diagnosis: Arc<Diagnosis>,
+    /// As they were last published.
+    modes: Modes,
 }
 
 /// What CLIENT REPLY has asked for.
@@ -53,35 +36,22 @@ pub enum Replying {
 }
 
 impl Listing {
-    pub fn new(pool: &config::Pool, metrics: &Arc<PoolMetrics>, peer: &str) -> Self {
-        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
-        let inbox = Arc::default();
-        let entry = Entry {
-            inbox: Arc::downgrade(&inbox),
-            pool: Arc::clone(metrics),
-            listen: pool.listen.to_string(),
-            peer: peer.to_owned(),
-            since: Instant::now(),
-            name: String::new(),
-            library: String::new(),
-            library_version: String::new(),
-            dialect: Dialect {
-                db: pool.data.db.unwrap_or(0),
-                protocol: Protocol::Resp2,
-            },
-        };
-        directory().insert(id, entry);
-        Self { id, inbox }
-    }
-
-    pub fn update<T>(&self, change: impl FnOnce(&mut Entry) -> T) -> Option<T> {
-        directory().get_mut(&self.id).map(change)
+    pub fn new(pool: &Pool, peer: &str, task: Waker) -> Self {
+        let (inbox, listen) = (Arc::default(), pool.settings().listen.to_string());
+        let client = Arc::new(Client::new(peer, listen, Arc::downgrade(&inbox), task));
+        pool.diagnosis.clients.add(&client);
+        Self {
+            client,
+            inbox,
+            diagnosis: Arc::clone(&pool.diagnosis),
+            modes: Modes::default(),
+        }
     }
 }
 
 impl Drop for Listing {
     fn drop(&mut self) {
-        directory().remove(&self.id);
+        self.diagnosis.clients.remove(self.client.id);
     }
 }
 
@@ -99,52 +69,62 @@ impl Session {
         !is_push
     }
 
-    pub(super) fn client(&mut self, verb: Client, request: &Request) -> Result<Bytes, Refusal> {
-        let argument = request.arg(2).unwrap_or_default();
-        match verb {
-            Client::Id => return Ok(encode::integer_reply(self.id() as i64)),
-            Client::GetName => {
-                let name = self.listing.update(|entry| entry.name.clone());
-                let name = name.filter(|name| !name.is_empty());
-                return Ok(name.map_or(encode::nil(self.protocol()), |name| {
-                    encode::bulk_reply(name.as_bytes())
-                }));
-            }
-            Client::Info => return Ok(self.describe(|id| id == self.id())),
-            Client::List => return self.list(request),
-            Client::SetName => self.set_name(check_name(argument)?),
-            Client::SetInfo => self.set_info(argument, request.arg(3).unwrap_or_default())?,
-            Client::Reply => self.set_replying(argument)?,
-            Client::Hint => {}
+    /// Lets other clients see what it is doing.
+    #[inline]
+    pub fn publish(&mut self) {
+        self.listed().set_last_command(self.spec);
+        let modes = Modes {
+            subscriptions: self.subscriber.as_ref().map(|it| it.counts()),
+            queued: self.transaction.queued(),
+            redirect: self.tracking.as_ref().map(|it| it.redirect.unwrap_or(0)),
+        };
+        if modes != self.listing.modes {
+            self.listing.modes = modes;
+            self.listed().profile().modes = modes;
         }
-        Ok(encode::OK)
+    }
+
+    pub(super) fn client(&mut self, verb: Verb, request: &Request) -> Result<Step, Refusal> {
+        let argument = request.arg(2).unwrap_or_default();
+        self.publish();
+        Ok(Step::Reply(match verb {
+            Verb::Id => encode::integer_reply(self.id() as i64),
+            Verb::GetName => match self.listed().profile().name.as_bytes() {
+                b"" => encode::nil(self.protocol()),
+                name => encode::bulk_reply(name),
+            },
+            Verb::Info => text_reply(self.listed().describe().as_bytes(), self.protocol()),
+            Verb::List => self.list(request)?,
+            Verb::Kill => return self.kill(request),
+            Verb::Unblock => self.unblock(request)?,
+            Verb::SetName => {
+                self.set_name(check_name(argument)?);
+                encode::OK
+            }
+            Verb::SetInfo => self.set_info(argument, request.arg(3).unwrap_or_default())?,
+            Verb::Reply => self.set_replying(argument).map(|()| encode::OK)?,
+            Verb::Hint => encode::OK,
+        }))
     }
 
     /// That of a client of this pool, on any worker.
     pub(super) fn inbox_of(&self, id: u64) -> Option<Weak<Inbox>> {
-        let directory = directory();
-        let entry = directory.get(&id)?;
-        Arc::ptr_eq(&entry.pool, &self.pool.metrics).then(|| entry.inbox.clone())
+        Some(self.pool.diagnosis.clients.get(id)?.inbox.clone())
     }
 
     pub(super) fn set_name(&mut self, name: &[u8]) {
-        let label = self.listing.update(|entry| {
-            entry.name = String::from_utf8_lossy(name).into_owned();
-            if name.is_empty() {
-                entry.peer.as_bytes()
-            } else {
-                name
-            }
-            .into()
-        });
-        self.label = label.unwrap_or_default();
+        self.listed().profile().name = String::from_utf8_lossy(name).into_owned();
+        self.label = match name {
+            b"" => self.listed().peer.as_bytes().into(),
+            name => name.into(),
+        };
     }
 
-    fn set_info(&self, attribute: &[u8], value: &[u8]) -> Result<(), Refusal> {
-        let lower = resp::word(attribute).to_ascii_lowercase();
-        let field: fn(&mut Entry) -> &mut String = match &*lower {
-            b"lib-name" => |entry| &mut entry.library,
-            b"lib-ver" => |entry| &mut entry.library_version,
+    fn set_info(&self, attribute: &[u8], value: &[u8]) -> Result<Bytes, Refusal> {
+        let mut profile = self.listed().profile();
+        let field = match &*resp::word(attribute).to_ascii_lowercase() {
+            b"lib-name" => &mut profile.library,
+            b"lib-ver" => &mut profile.library_version,
             _ => {
                 return Err(encode::error(format!(
                     "ERR Unrecognized option {}",
@@ -153,9 +133,8 @@ impl Session {
             }
         };
         let value = check_word(&String::from_utf8_lossy(attribute), value)?;
-        self.listing
-            .update(|entry| *field(entry) = String::from_utf8_lossy(value).into_owned());
-        Ok(())
+        *field = String::from_utf8_lossy(value).into_owned();
+        Ok(encode::OK)
     }
 
     fn set_replying(&mut self, mode: &[u8]) -> Result<(), Refusal> {
@@ -169,61 +148,31 @@ impl Session {
     }
 
     fn list(&self, request: &Request) -> Result<Bytes, Refusal> {
-        let Some(filter) = request.arg(2) else {
-            return Ok(self.describe(|_| true));
-        };
-        let mut values = request.args(3);
-        match &*resp::word(filter).to_ascii_lowercase() {
-            b"id" if values.len() > 0 => {
+        let mut clients = self.pool.diagnosis.clients.all();
+        let (filter, values) = (request.arg(2), request.args(3));
+        match filter
+            .map(|word| resp::word(word).to_ascii_lowercase())
+            .as_deref()
+        {
+            None => {}
+            Some(b"id") if values.len() > 0 => {
                 let ids: Option<Vec<i64>> = values.map(parse_integer).collect();
                 let mut ids = ids.ok_or_else(|| encode::error("ERR Invalid client ID"))?;
                 ids.sort_unstable();
-                Ok(self.describe(|id| ids.binary_search(&(id as i64)).is_ok()))
+                clients.retain(|client| ids.binary_search(&client.id.cast_signed()).is_ok());
             }
-            b"type" if values.len() == 1 && values.all(|kind| resp::is_word(kind, "normal")) => {
-                Ok(self.describe(|_| true))
+            Some(b"type") if values.len() == 1 => {
+                let is_of_type = of_type(request.arg(3).unwrap_or_default())?;
+                clients.retain(|client| is_of_type(client));
             }
-            _ => Err(encode::error(
-                "ERR the proxy's CLIENT LIST takes only ID id ... or TYPE normal",
-            )),
+            Some(_) => {
+                return Err(encode::error(
+                    "ERR the proxy's CLIENT LIST takes only ID id ... or TYPE type",
+                ));
+            }
         }
-    }
-
-    /// Client libraries insist on the numeric fields, so those that mean nothing here are constants.
-    fn describe(&self, is_wanted: impl Fn(u64) -> bool) -> Bytes {
-        let mut text = String::new();
-        let directory = directory();
-        let of_pool = directory
-            .iter()
-            .filter(|(_, entry)| Arc::ptr_eq(&entry.pool, &self.pool.metrics));
-        for (id, entry) in of_pool.filter(|(id, _)| is_wanted(**id)) {
-            let Entry {
-                peer,
-                listen,
-                name,
-                library,
-                library_version,
-                ..
-            } = entry;
-            let (age, db, user) = (
-                entry.since.elapsed().as_secs(),
-                entry.dialect.db,
-                self.user(),
-            );
-            let resp = if entry.dialect.protocol == Protocol::Resp3 {
-                3
-            } else {
-                2
-            };
-            let _ = writeln!(
-                text,
-                "id={id} addr={peer} laddr={listen} fd=-1 name={name} age={age} idle=0 flags=N \
-                 db={db} sub=0 psub=0 ssub=0 multi=-1 qbuf=0 qbuf-free=0 argv-mem=0 obl=0 oll=0 \
-                 omem=0 tot-mem=0 events=r cmd=NULL user={user} redir=-1 resp={resp} \
-                 lib-name={library} lib-ver={library_version}"
-            );
-        }
-        text_reply(text.as_bytes(), self.protocol())
+        let text: String = clients.iter().map(|client| client.describe()).collect();
+        Ok(text_reply(text.as_bytes(), self.protocol()))
     }
 }
 
@@ -243,8 +192,4 @@ fn check_word<'a>(what: &str, word: &'a [u8]) -> Result<&'a [u8], Refusal> {
     } else {
         Ok(word)
     }
-}
-
-fn directory() -> MutexGuard<'static, BTreeMap<u64, Entry>> {
-    DIRECTORY.lock().unwrap_or_else(PoisonError::into_inner)
 }

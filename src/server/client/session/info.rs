@@ -17,6 +17,8 @@ use crate::shard::{Refusal, Shards, merge};
 
 const OWN_VERSION: &str = concat!("redlock_proxy_version:", env!("CARGO_PKG_VERSION"), "\r\n");
 const SERVER_HEADING: &str = "# Server\r\n";
+/// The one section that is given only when it is asked for.
+const COMMANDSTATS: &str = "Commandstats";
 
 /// A shard's passwords are the proxy's to know, and not its clients'.
 const SECRET_SETTINGS: [&str; 5] = [
@@ -86,6 +88,7 @@ const SECTIONS: &[(&str, &[(&str, Source)])] = {
             ],
         ),
         ("Replication", &[("role", Always("master"))]),
+        (COMMANDSTATS, &[]),
         ("Cluster", &[("cluster_enabled", Always("0"))]),
         ("Keyspace", &[]),
     ]
@@ -125,7 +128,11 @@ impl Session {
         let gather = async move {
             let mut answers = Vec::new();
             if !shards.is_sole() {
-                answers = shards.survey(&encode::command(&["INFO"])).await;
+                let question: &[&str] = match is_wanted(COMMANDSTATS, &request) {
+                    true => &["INFO", "all"],
+                    false => &["INFO"],
+                };
+                answers = shards.survey(&encode::command(question)).await;
             } else if let Some(text) = sole_info(&shards, &request).await {
                 return text;
             }
@@ -209,8 +216,11 @@ fn summary(
             };
             text.extend(value.map(|value| format!("{field}:{value}\r\n")));
         }
-        if *heading == "Keyspace" && answers.iter().all(|fields| !fields.is_empty()) {
-            text += &keyspace(&answers);
+        match *heading {
+            _ if answers.iter().any(BTreeMap::is_empty) => {}
+            "Keyspace" => text += &keyspace(&answers),
+            COMMANDSTATS => text += &commandstats(&answers),
+            _ => {}
         }
         sections.push(text);
     }
@@ -218,13 +228,15 @@ fn summary(
 }
 
 fn is_wanted(heading: &str, request: &Request) -> bool {
-    let names = [heading, "all", "default", "everything"];
+    let is_default = heading != COMMANDSTATS;
+    let names = [heading, "all", "everything", "default"];
+    let names = &names[..names.len() - usize::from(!is_default)];
     let is_named = |arg: &[u8]| {
         names
             .iter()
             .any(|name| arg.eq_ignore_ascii_case(name.as_bytes()))
     };
-    request.count() == 1 || request.args(1).any(is_named)
+    is_default && request.count() == 1 || request.args(1).any(is_named)
 }
 
 fn fields(answer: Option<&Bytes>) -> Fields<'_> {
@@ -248,13 +260,7 @@ fn keyspace(answers: &[Fields]) -> String {
         .collect();
     let mut text = String::new();
     for db in databases.into_iter().map(|db| format!("db{db}")) {
-        let sum = |label: &str| {
-            let lines = answers.iter().filter_map(|fields| fields.get(&*db));
-            let counts = lines
-                .flat_map(|line| line.split(','))
-                .filter_map(|part| part.strip_prefix(label));
-            total(counts.map(|count| count.parse().ok())).unwrap_or(0)
-        };
+        let sum = |label| sum_of_parts(answers, &db, label);
         let _ = write!(
             text,
             "{db}:keys={},expires={},avg_ttl=0\r\n",
@@ -263,6 +269,29 @@ fn keyspace(answers: &[Fields]) -> String {
         );
     }
     text
+}
+
+/// Adds up lines such as `cmdstat_get:calls=2,usec=3,usec_per_call=1.50`.
+fn commandstats(answers: &[Fields]) -> String {
+    let names = answers.iter().flat_map(BTreeMap::keys);
+    let commands = BTreeSet::from_iter(names.filter(|name| name.starts_with("cmdstat_")));
+    let line = |command: &&str| {
+        let [calls, usec, rejected, failed] =
+            ["calls=", "usec=", "rejected_calls=", "failed_calls="]
+                .map(|label| sum_of_parts(answers, command, label));
+        let each = usec as f64 / calls.max(1) as f64;
+        format!(
+            "{command}:calls={calls},usec={usec},usec_per_call={each:.2},rejected_calls={rejected},failed_calls={failed}\r\n"
+        )
+    };
+    commands.into_iter().map(line).collect()
+}
+
+fn sum_of_parts(answers: &[Fields], field: &str, label: &str) -> u64 {
+    let lines = answers.iter().filter_map(|fields| fields.get(field));
+    let parts = lines.flat_map(|line| line.split(','));
+    let counts = parts.filter_map(|part| part.strip_prefix(label));
+    total(counts.map(|count| count.parse().ok())).unwrap_or(0)
 }
 
 fn without_secrets(reply: &[u8], protocol: Protocol) -> Option<Bytes> {

@@ -1,18 +1,37 @@
 //! AUTH, HELLO, SELECT and RESET: who the client is, and how and where it speaks.
 
 use std::rc::Rc;
+use std::sync::{Arc, LazyLock};
 
 use bytes::{Bytes, BytesMut};
-use sha1::{Digest, Sha1};
-use subtle::ConstantTimeEq;
 
 use super::clients::{Replying, check_name};
 use super::{Passing, Session, Step};
 use crate::backend::Dialect;
+use crate::config::{DEFAULT_USER, User};
 use crate::resp::{self, Protocol, Request, encode, parse_integer};
 use crate::shard::{Refusal, Stop};
+use crate::users::{self, Narrowing};
 
-const DEFAULT_USER: &str = "default";
+/// How a client last became its user.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Login {
+    Never,
+    WithoutPassword,
+    WithPassword,
+}
+
+/// The user of a client that has never logged in.
+pub fn nobody() -> Arc<User> {
+    static NOBODY: LazyLock<Arc<User>> = LazyLock::new(|| {
+        Arc::new(User {
+            has_data: false,
+            locks: Some(Vec::new()),
+            ..User::plain(DEFAULT_USER, Vec::new())
+        })
+    });
+    Arc::clone(&NOBODY)
+}
 
 /// HELLO's options.
 #[derive(Default)]
@@ -23,16 +42,13 @@ struct HelloOptions<'a> {
 }
 
 impl Session {
-    pub(super) fn user(&self) -> &str {
-        let credentials = self.settings.client_credentials.as_ref();
-        credentials
-            .and_then(|known| known.user.as_deref())
-            .unwrap_or(DEFAULT_USER)
+    pub(super) fn user_name(&self) -> &str {
+        &self.user.name
     }
 
     pub(super) fn auth(&mut self, request: &Request) -> Result<Step, Refusal> {
         match *request.args(1).take(3).collect::<Vec<_>>() {
-            [_] if self.settings.client_credentials.is_none() => Err(encode::error(
+            [_] if users::anybody(&self.settings).is_some() => Err(encode::error(
                 "ERR AUTH <password> called without any password configured for the default user. \
                  Are you sure your configuration is correct?",
             )),
@@ -43,20 +59,60 @@ impl Session {
         Ok(Step::Reply(encode::OK))
     }
 
-    fn log_in(&mut self, user: &[u8], password: &[u8]) -> Result<(), Refusal> {
-        // Digests have one length, so the time taken does not tell the password's either.
-        let is_same = |given: &[u8], known: &str| Sha1::digest(given).ct_eq(&Sha1::digest(known));
-        let mut is_right = is_same(user, self.user());
-        if let Some(known) = &self.settings.client_credentials {
-            is_right &= is_same(password, known.password.expose());
-        }
-        if !bool::from(is_right) {
-            return Err(encode::error(
-                "WRONGPASS invalid username-password pair or user is disabled.",
-            ));
-        }
-        self.is_authenticated = true;
+    fn log_in(&mut self, name: &[u8], password: &[u8]) -> Result<(), Refusal> {
+        let (metrics, peer) = (&self.pool.metrics, &self.listed().peer);
+        let user =
+            users::log_in(&self.settings, metrics, peer, (name, password)).ok_or_else(|| {
+                encode::error("WRONGPASS invalid username-password pair or user is disabled.")
+            })?;
+        self.enter_as(user);
         Ok(())
+    }
+
+    /// In a pool that needs no login, it is logged in again at once.
+    pub(super) fn log_out(&mut self) {
+        self.is_authenticated = false;
+        match users::anybody(&self.settings) {
+            Some(user) => self.enter_as(user),
+            None => self.set_user(Arc::clone(&self.user)),
+        }
+    }
+
+    fn enter_as(&mut self, user: Arc<User>) {
+        self.is_authenticated = true;
+        self.login = match user.passwords.is_empty() {
+            true => Login::WithoutPassword,
+            false => Login::WithPassword,
+        };
+        self.set_user(user);
+    }
+
+    fn set_user(&mut self, user: Arc<User>) {
+        self.is_unrestricted =
+            self.is_authenticated && users::is_unrestricted(&self.settings, &user);
+        user.name.clone_into(&mut self.listed().profile().user);
+        self.user = user;
+    }
+
+    /// For new settings. A client stays logged in when its password goes, as in Redis.
+    pub(super) fn follow_user(&mut self) -> Option<Narrowing> {
+        let mut narrowing = Narrowing::default();
+        if self.login != Login::Never {
+            let user = users::successor(
+                &self.settings,
+                &self.user,
+                self.login == Login::WithPassword,
+            )?;
+            narrowing = Narrowing::between(&self.user, &user);
+            self.set_user(user);
+        }
+        if narrowing.of_commands {
+            self.transaction.mark_failed();
+        }
+        if !self.is_authenticated {
+            self.log_out();
+        }
+        Some(narrowing)
     }
 
     pub(super) fn hello(&mut self, request: &Request) -> Result<Step, Refusal> {
@@ -164,7 +220,7 @@ impl Session {
         self.subscriber = None;
         self.set_tracking(None);
         self.replying = Replying::On;
-        self.is_authenticated = self.settings.client_credentials.is_none();
+        self.log_out();
         self.set_name(b"");
         self.set_dialect(Dialect {
             db: self.forwarder.shards().home_db(),

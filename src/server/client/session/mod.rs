@@ -3,7 +3,9 @@
 mod catalog;
 mod clients;
 mod info;
+mod listings;
 mod login;
+mod operator;
 mod permission;
 mod preview;
 mod pubsub;
@@ -16,18 +18,23 @@ mod transaction;
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::task::Waker;
 
 use bytes::Bytes;
 
 use crate::backend::Dialect;
 use crate::command::{self, Route, Spec};
+use crate::config::User;
+use crate::diagnosis::Client;
 use crate::resp::{Limits, Protocol, Request, encode};
 use crate::server::pool::Pool;
 use crate::shard::{
     Fenced, Forwarder, Job, Refusal, Stop, Subscriber, is_plain_read, replica_forwarder,
 };
+use crate::users::Narrowing;
 use crate::{config, lock};
 use clients::{Listing, Replying};
+use login::Login;
 use permission::Permission;
 pub use preview::Preview;
 pub use step::{Later, Passing, Step};
@@ -39,7 +46,14 @@ pub struct Session {
     pool: Rc<Pool>,
     settings: Arc<config::Pool>,
     generation: u64,
+    /// It outlasts a RESET, as the connection's locks do. It has no rights before the first login.
+    user: Arc<User>,
+    login: Login,
     is_authenticated: bool,
+    /// Spares most clients the checks of their rights.
+    is_unrestricted: bool,
+    /// Of the last request, if that was a command that it may give.
+    spec: Option<&'static Spec>,
     /// The default OWNER of its locks.
     label: Rc<[u8]>,
     forwarder: Rc<Forwarder>,
@@ -60,17 +74,22 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(pool: Rc<Pool>, peer: &str) -> Self {
+    pub fn new(pool: Rc<Pool>, peer: &str, task: Waker) -> Self {
         let (settings, shards) = (pool.settings(), pool.shards());
-        let listing = Listing::new(&settings, &pool.metrics, peer);
+        let listing = Listing::new(&pool, peer, task);
         let dialect = Dialect {
             db: shards.home_db(),
             protocol: Protocol::Resp2,
         };
-        let forwarder = Forwarder::new(shards, dialect, listing.id, None);
-        Self {
+        let forwarder = Forwarder::new(shards, dialect, listing.client.id, None);
+        listing.client.profile().dialect = dialect;
+        let mut session = Self {
             generation: pool.generation(),
-            is_authenticated: settings.client_credentials.is_none(),
+            user: login::nobody(),
+            login: Login::Never,
+            is_authenticated: false,
+            is_unrestricted: false,
+            spec: None,
             label: peer.as_bytes().into(),
             to_replicas: replica_forwarder(&forwarder),
             has_read_from_replica: false,
@@ -85,11 +104,28 @@ impl Session {
             listing,
             settings,
             pool,
-        }
+        };
+        session.log_out();
+        session
     }
 
     pub fn id(&self) -> u64 {
-        self.listing.id
+        self.listing.client.id
+    }
+
+    #[inline]
+    pub fn listed(&self) -> &Arc<Client> {
+        &self.listing.client
+    }
+
+    #[inline]
+    pub fn spec(&self) -> Option<&'static Spec> {
+        self.spec
+    }
+
+    /// Whether the shards send it things unasked.
+    pub fn is_listening(&self) -> bool {
+        self.subscriber.is_some() || self.tracking.is_some()
     }
 
     #[inline]
@@ -106,10 +142,12 @@ impl Session {
         }
     }
 
+    /// Tells what a reload has taken from its user, or `None` if that has been removed.
     #[inline]
-    pub fn follow_reload(&mut self) {
-        if self.generation != self.pool.generation() {
-            self.take_new_settings();
+    pub fn follow_reload(&mut self) -> Option<Narrowing> {
+        match self.generation == self.pool.generation() {
+            true => Some(Narrowing::default()),
+            false => self.take_new_settings(),
         }
     }
 
@@ -124,7 +162,12 @@ impl Session {
     /// A request that `may_ask` can be put off until a shard has told what is needed to route it.
     #[inline]
     fn interpret(&mut self, request: Request, may_ask: bool) -> Step {
-        match self.permission(&request, may_ask) {
+        let permission = self.permission(&request, may_ask);
+        self.spec = match permission {
+            Permission::Allowed(spec) => Some(spec),
+            _ => None,
+        };
+        match permission {
             Permission::Allowed(spec) if may_ask && self.must_await_shards(spec) => {
                 let shards = Rc::clone(self.forwarder.shards());
                 Step::later(async move { shards.ready().await }, |session, ()| {
@@ -156,6 +199,9 @@ impl Session {
             | Route::Publish(_)
             | Route::Wait => self.forward(spec, request),
             Route::Lock => match lock::Command::parse(&request, self.protocol(), &self.label) {
+                Ok(scan) if self.user.locks.is_some() && spec.name == "lockscan" => {
+                    self.list_own_locks(scan)
+                }
                 Ok(command) => Step::Lock(command),
                 Err(reply) => Step::Reply(reply),
             },
@@ -173,6 +219,9 @@ impl Session {
     ) -> Result<Step, Refusal> {
         let forwarder = Rc::clone(&self.forwarder);
         Ok(match spec.route {
+            _ if self.user.locks.is_some() && listings::lists_keys(spec) => {
+                self.list_own_keys(spec, request)
+            }
             Route::Fenced => self.fenced(request, may_ask)?,
             Route::EveryShard(how) => {
                 let request = request.detached();
@@ -200,7 +249,7 @@ impl Session {
             Hello => self.hello(&request)?,
             Select => self.select(&request)?.beside_locks(),
             Reset => self.reset(),
-            WhoAmI => Step::Reply(encode::bulk_reply(self.user().as_bytes())),
+            WhoAmI => Step::Reply(encode::bulk_reply(self.user_name().as_bytes())),
             Ping => Step::Reply(self.ping(&request)?),
             Echo => Step::Reply(encode::bulk_reply(request.arg(1).unwrap_or_default())),
             Quit => Step::Quit(encode::OK),
@@ -212,7 +261,8 @@ impl Session {
                     "ERR This instance has cluster support disabled",
                 ));
             }
-            Client(verb) => Step::Reply(self.client(verb, &request)?),
+            Client(verb) => self.client(verb, &request)?,
+            Proxy(verb) => Step::Reply(self.diagnose(verb, &request)?),
             Tracking(verb) => self.track(verb, &request)?,
             Command(verb) => self.catalog(verb, request).beside_locks(),
         })
@@ -220,6 +270,7 @@ impl Session {
 
     #[inline]
     fn forward(&mut self, spec: &'static Spec, request: Request) -> Step {
+        self.sample_keys(spec, &request);
         if let Some(to_replicas) = &self.to_replicas
             && !self.transaction.is_watching()
             && is_plain_read(spec)
@@ -230,6 +281,20 @@ impl Session {
         }
         let alone = self.must_run_alone();
         Step::Data(Job::new(Rc::clone(&self.forwarder), spec, request, alone))
+    }
+
+    #[inline]
+    fn sample_keys(&self, spec: &Spec, request: &Request) {
+        if self.pool.key_sampler.is_due() {
+            self.count_keys(spec, request);
+        }
+    }
+
+    #[cold]
+    fn count_keys(&self, spec: &Spec, request: &Request) {
+        let keys = spec.keys(request).into_iter();
+        let keys = keys.map(|at| request.arg(at).unwrap_or_default());
+        (self.pool.key_sampler).count(keys, &self.pool.diagnosis.hot_keys);
     }
 
     /// For the next data command that goes to a master.
@@ -247,6 +312,7 @@ impl Session {
             Permission::Refused(refusal) => return Err(refusal),
             Permission::Http => return Err(permission::unknown_command(&command)),
         };
+        self.sample_keys(spec, &command);
         let namespace = self.settings.locks.fence_namespace.as_deref();
         let fenced = Fenced::new(&request, spec, command, lock::fence_clock(), namespace)?;
         fenced.count_in(&self.forwarder);
@@ -278,7 +344,7 @@ impl Session {
     }
 
     #[inline]
-    fn protocol(&self) -> Protocol {
+    pub fn protocol(&self) -> Protocol {
         self.forwarder.dialect().protocol
     }
 
@@ -286,7 +352,7 @@ impl Session {
         let has_same_shards = Rc::ptr_eq(&self.pool.shards(), self.forwarder.shards());
         if dialect != self.forwarder.dialect() || !has_same_shards {
             self.replace_forwarder(dialect);
-            self.listing.update(|entry| entry.dialect = dialect);
+            self.listed().profile().dialect = dialect;
         }
     }
 
@@ -300,15 +366,14 @@ impl Session {
         self.has_changed_forwarder = true;
     }
 
-    /// Clients that are logged in stay so, as in Redis.
-    fn take_new_settings(&mut self) {
+    fn take_new_settings(&mut self) -> Option<Narrowing> {
         self.generation = self.pool.generation();
         let old = std::mem::replace(&mut self.settings, self.pool.settings());
-        self.is_authenticated |= self.settings.client_credentials.is_none();
         let mut dialect = self.forwarder.dialect();
         if self.settings.data.db != old.data.db {
             dialect.db = self.settings.data.db.unwrap_or(0);
         }
         self.set_dialect(dialect);
+        self.follow_user()
     }
 }

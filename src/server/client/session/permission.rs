@@ -6,6 +6,7 @@ use super::Session;
 use crate::command::{self, OWN_KEY_PREFIX, Route, Spec};
 use crate::resp::{Protocol, Request, encode};
 use crate::shard::Refusal;
+use crate::users;
 
 /// How much of an unknown command Redis quotes back.
 const QUOTED_BYTES: usize = 128;
@@ -46,7 +47,8 @@ impl Session {
             return Permission::Refused(NO_AUTH);
         }
         // What a newer CLIENT or ACL does could only be done to a shared connection.
-        let is_learnable = container.is_none_or(|spec| !matches!(spec.name, "client" | "acl"));
+        let is_learnable =
+            container.is_none_or(|spec| !matches!(spec.name, "client" | "acl" | "proxy"));
         let learned = self
             .forwarder
             .shards()
@@ -65,19 +67,18 @@ impl Session {
         if !spec.accepts(request.count()) {
             return Permission::Refused(wrong_arity(spec.name));
         }
-        let is_plain = self.is_authenticated
+        let is_plain = self.is_unrestricted
             && self.subscriber.is_none()
-            && self.settings.deny_commands.is_empty()
             && !spec.guarded
             && !matches!(spec.route, Route::Unsupported(_));
-        let objection = (!is_plain).then(|| self.objection(spec)).flatten();
+        let objection = (!is_plain).then(|| self.objection(spec, request)).flatten();
         match objection.or_else(|| spec.own_key_written(request).map(reserved_key)) {
             None => Permission::Allowed(spec),
             Some(refusal) => Permission::Refused(refusal),
         }
     }
 
-    fn objection(&self, spec: &Spec) -> Option<Refusal> {
+    fn objection(&self, spec: &Spec, request: &Request) -> Option<Refusal> {
         use command::Local::{Auth, Hello, Ping, Quit, Reset};
         let name = spec.name;
         if !self.is_authenticated
@@ -87,10 +88,10 @@ impl Session {
         }
         let text = if let Route::Unsupported(reason) = spec.route {
             format!("ERR '{name}' is not supported through the proxy: {reason}")
-        } else if is_listed(&self.settings.deny_commands, name) {
-            format!("ERR '{name}' is disabled by this pool's deny_commands")
-        } else if spec.guarded && !is_listed(&self.settings.allow_commands, name) {
-            format!("ERR '{name}' is disabled; list it in this pool's allow_commands to use it")
+        } else if let Some(text) = users::objection(&self.settings, &self.user, spec)
+            .or_else(|| users::trespass(&self.user, spec, request))
+        {
+            text
         } else if self.is_listening_only()
             && !matches!(
                 spec.route,
@@ -111,12 +112,6 @@ impl Session {
     pub(super) fn is_listening_only(&self) -> bool {
         self.subscriber.is_some() && self.protocol() == Protocol::Resp2
     }
-}
-
-/// A command's name stands for all its subcommands.
-fn is_listed(list: &[String], name: &str) -> bool {
-    let command = name.split('|').next().unwrap_or(name);
-    list.iter().any(|entry| entry == name || entry == command)
 }
 
 #[cold]

@@ -2,7 +2,7 @@
 
 use super::Session;
 use super::permission::Permission;
-use crate::command::Local::{Hello, Quit, Reset};
+use crate::command::Local::{Auth, Hello, Quit, Reset};
 use crate::command::{Route, Transaction};
 use crate::lock;
 use crate::resp::Request;
@@ -29,7 +29,7 @@ impl Session {
             return Preview::Barrier;
         };
         match spec.route {
-            Route::Local(Hello | Quit | Reset) | Route::Subscription(_) => Preview::Barrier,
+            Route::Local(Auth | Hello | Quit | Reset) | Route::Subscription(_) => Preview::Barrier,
             Route::Transaction(verb) => {
                 *is_in_multi = match verb {
                     Transaction::Multi => true,

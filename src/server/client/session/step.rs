@@ -32,6 +32,7 @@ pub struct Later {
     /// Whether it waits for the earlier lock commands too.
     pub follows_locks: bool,
     pub passing: Passing,
+    pub has_started: bool,
 }
 
 /// The later commands that may start while a [`Later`] is pending.
@@ -61,6 +62,7 @@ impl Step {
             work,
             follows_locks: true,
             passing: Passing::Extend,
+            has_started: false,
         })
     }
 

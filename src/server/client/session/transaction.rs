@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
-use super::{Session, Step};
+use super::{Session, Step, listings};
 use crate::command::{self, Route, Spec, Transaction as Verb};
 use crate::resp::{Request, encode};
 use crate::shard::{QueuedCommands, Refusal, Watch};
@@ -24,6 +24,11 @@ impl Transaction {
     #[inline]
     pub fn is_open(&self) -> bool {
         self.queued.is_some()
+    }
+
+    #[inline]
+    pub fn queued(&self) -> Option<usize> {
+        self.queued.as_ref().map(|queued| queued.count())
     }
 
     pub fn is_watching(&self) -> bool {
@@ -56,6 +61,7 @@ impl Session {
         {
             return self.route(spec, request, false);
         }
+        self.sample_keys(spec, &request);
         let queued = self.check_queueable(spec, &request).and_then(|()| {
             let Transaction {
                 queued: Some(queued),
@@ -92,6 +98,9 @@ impl Session {
     fn check_queueable(&self, spec: &Spec, request: &Request) -> Result<(), Refusal> {
         use command::Local::{Command, Echo, Info, Ping, Select, Time};
         let reason = match spec.route {
+            _ if self.user.locks.is_some() && listings::lists_keys(spec) => {
+                "it could list locks outside this user's `locks`"
+            }
             Route::Local(Select) => {
                 return self.database(request.arg(1).unwrap_or_default()).map(drop);
             }
