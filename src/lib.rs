@@ -9,6 +9,7 @@ pub mod cli;
 mod command;
 pub mod config;
 mod diagnosis;
+mod history;
 pub mod lock;
 mod memory;
 pub mod metrics;

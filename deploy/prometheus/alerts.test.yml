@@ -14,6 +14,7 @@ tests:
       - {series: 'redlock_locks_total{pool="main",outcome="busy"}', values: 0+1000x20}
       - {series: 'redlock_locks_total{pool="main",outcome="no_quorum"}', values: 0+1x20}
       - {series: 'redlock_stale_refusals_total{pool="main"}', values: 7x20}
+      - {series: 'redlock_lock_events_dropped_total{pool="main"}', values: 0x5 40x15}
       - {series: 'redlock_login_failures_total{pool="main"}', values: 0x5 3x15}
     promql_expr_test:
       - expr: max_over_time(ALERTS{alertstate="firing"}[20m])
@@ -41,6 +42,7 @@ tests:
       - {series: 'redlock_shard_latency_seconds_bucket{shard="b",le="0.1"}', values: 0+90x20}
       - {series: 'redlock_shard_latency_seconds_bucket{shard="b",le="0.25"}', values: 0+100x20}
       - {series: 'redlock_shard_latency_seconds_bucket{shard="b",le="+Inf"}', values: 0+100x20}
+      - {series: 'redlock_lock_events_dropped_total{pool="main"}', values: 0+5x20}
       - {series: redlock_last_reload_failed, values: 1x20}
     promql_expr_test:
       - expr: count by (alertname) (ALERTS{alertstate="firing"})
@@ -54,6 +56,7 @@ tests:
           - {labels: '{alertname="RedlockRenewalsLost"}', value: 1}
           - {labels: '{alertname="RedlockStaleWrites"}', value: 1}
           - {labels: '{alertname="RedlockShardDown"}', value: 1}
+          - {labels: '{alertname="RedlockEventsDropped"}', value: 1}
           - {labels: '{alertname="RedlockShardSlow"}', value: 1}
           - {labels: '{alertname="RedlockLoginsFailing"}', value: 1}
           - {labels: '{alertname="RedlockForwardErrors"}', value: 1}

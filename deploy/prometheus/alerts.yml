@@ -63,6 +63,13 @@ groups:
         annotations:
           summary: "{{ $value }} LOCKs are waiting in pool {{ $labels.pool }}."
 
+      - alert: RedlockEventsDropped
+        expr: increase(redlock_lock_events_dropped_total[5m]) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The history of pool {{ $labels.pool }} is losing events."
+
       - alert: RedlockRenewalsLost
         expr: increase(redlock_lock_renewals_lost_total[10m]) > 0
         labels: {severity: warning}

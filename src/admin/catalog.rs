@@ -127,6 +127,10 @@ pub const POOL: &[Metric<PoolMetrics>] = table! {
         |p| p.locks.breaks.get();
     Counter "lock_heals" "Keys put back on a master after an extension."
         |p| p.locks.heals.get();
+    Counter "lock_events_stored" "Lock events that the history server took."
+        |p| p.events_stored.get();
+    Counter "lock_events_dropped" "Lock events that could not be stored or logged."
+        |p| p.events_dropped.get();
     Gauge "lock_quorum" "1 while every group of masters has a voting quorum."
         |p| (p.locks.groups_without_quorum.get() <= 0).into();
 };

@@ -1,7 +1,8 @@
-//! What the proxy tells operators: Prometheus metrics, health, and twemproxy's stats port.
+//! What the proxy tells operators: a status page, Prometheus metrics, health, and twemproxy's stats port.
 
 mod catalog;
 mod http;
+mod page;
 mod process;
 mod prometheus;
 mod stats;
@@ -15,16 +16,18 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 
+pub use page::Access;
 pub use stats::describe_stats;
-pub use status::{PoolView, Status};
+pub use status::{Inspector, PoolView, Status};
 
 const MAX_VISITORS: usize = 16;
 const MAX_VISIT: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_FAILED_ACCEPT: Duration = Duration::from_millis(100);
 
-/// Serves `/metrics`, `/healthz` and `/readyz`.
-pub async fn serve_http(listener: TcpListener, status: Arc<Status>) {
-    accept(listener, |stream| http::answer(stream, Arc::clone(&status))).await;
+/// Serves the status page, `/metrics`, `/healthz` and `/readyz`.
+pub async fn serve_http(listener: TcpListener, access: Access, status: Arc<Status>) {
+    let answer = |stream| http::answer(stream, access, Arc::clone(&status));
+    tokio::join!(accept(listener, answer), page::keep_trends(&status));
 }
 
 /// Serves twemproxy's line of JSON.

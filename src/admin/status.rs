@@ -1,16 +1,38 @@
 //! The state of the whole process, which the supervisor writes and the admin ports read.
 
+use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::{Instant, SystemTime};
 
+use bytes::Bytes;
+use futures::future::BoxFuture;
+
+use super::page::Trends;
 use crate::config;
 use crate::diagnosis::Diagnosis;
+use crate::lock::GroupReport;
 use crate::metrics::{Counter, Flag, Gauge, PoolMetrics};
+use crate::resp::Request;
 
 pub type NamedPools = Vec<(String, Arc<PoolMetrics>)>;
 
+/// Asks one of a pool's workers. `None` means that it gave no answer in time.
+pub trait Inspector: Send + Sync {
+    fn groups(&self) -> BoxFuture<'_, Option<Vec<GroupReport>>>;
+
+    /// Takes LOCKSCAN, LOCKINFO and LOCKHISTORY, and gives their replies in RESP2.
+    fn run(&self, commands: Vec<Request>) -> BoxFuture<'_, Option<Vec<Bytes>>>;
+}
+
+impl fmt::Debug for dyn Inspector {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Inspector")
+    }
+}
+
 #[derive(Debug, Clone)]
 pub struct PoolView {
+    pub inspector: Arc<dyn Inspector>,
     pub settings: Arc<config::Pool>,
     pub metrics: Arc<PoolMetrics>,
     pub diagnosis: Arc<Diagnosis>,
@@ -25,6 +47,7 @@ pub struct Status {
     pub max_clients: Gauge,
     pub(super) started: Instant,
     pub(super) started_at: SystemTime,
+    pub(super) trends: Trends,
     tls: Mutex<Option<Arc<rustls::ServerConfig>>>,
     pools: Mutex<Vec<PoolView>>,
 }
@@ -39,6 +62,7 @@ impl Default for Status {
             max_clients: Gauge::default(),
             started: Instant::now(),
             started_at: SystemTime::now(),
+            trends: Trends::default(),
             tls: Mutex::default(),
             pools: Mutex::default(),
         }

@@ -3,7 +3,7 @@
 use std::env;
 use std::fs::{self, File};
 use std::io::ErrorKind;
-use std::net::{Ipv4Addr, TcpListener};
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitCode, Stdio};
 use std::sync::Arc;
@@ -18,13 +18,14 @@ use super::flags::{DevFlags, LogFormat};
 use super::logging::Log;
 use super::signals::Signals;
 use super::{block_on, say};
-use crate::admin::Status;
+use crate::admin::{self, Access, Status};
 use crate::config;
 use crate::server::{Options, Supervisor};
 
 const SHARDS: [&str; 2] = ["shard-a", "shard-b"];
 const MASTERS: [&str; 5] = ["master-1", "master-2", "master-3", "master-4", "master-5"];
 const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
+const PAGE_PORT: u16 = 9121;
 const WARNINGS_ONLY: u32 = 4;
 /// Another process may take a free port before the server does.
 const START_ATTEMPTS: usize = 3;
@@ -47,7 +48,7 @@ pub fn main(flags: &DevFlags) -> Result<ExitCode> {
         let _running = tokio::select! {
             biased;
             _ = signals.next() => return Ok(ExitCode::SUCCESS),
-            started = timeout(MAX_START_TIME, start(flags.port, folder.path())) => {
+            started = timeout(MAX_START_TIME, start(flags, folder.path())) => {
                 started.context("the servers did not start in time")??
             }
         };
@@ -58,10 +59,13 @@ pub fn main(flags: &DevFlags) -> Result<ExitCode> {
     })
 }
 
-async fn start(port: u16, folder: &Path) -> Result<(Supervisor, Vec<Server>)> {
+async fn start(flags: &DevFlags, folder: &Path) -> Result<(Supervisor, Vec<Server>)> {
+    let port = flags.port;
     // Held while the servers choose their ports, so that none of them gets this one.
     let reserved = TcpListener::bind((Ipv4Addr::LOCALHOST, port))
         .with_context(|| format!("cannot serve on port {port} (choose another with --port)"))?;
+    let page = listen_for_page(flags.admin_port).await?;
+    let page_address = page.local_addr()?;
     let names = SHARDS.into_iter().chain(MASTERS);
     let servers = try_join_all(names.map(|name| Server::start(name, folder))).await?;
     let file = folder.join("redlock-proxy.yml");
@@ -69,6 +73,7 @@ async fn start(port: u16, folder: &Path) -> Result<(Supervisor, Vec<Server>)> {
     drop(reserved);
 
     let status = Arc::new(Status::default());
+    tokio::spawn(admin::serve_http(page, Access::Open, Arc::clone(&status)));
     let options = Options {
         threads: 1,
         max_clients: None,
@@ -79,12 +84,22 @@ async fn start(port: u16, folder: &Path) -> Result<(Supervisor, Vec<Server>)> {
     while status.why_not_ready().is_some() {
         sleep(POLL).await;
     }
-    say(welcome(port, &servers, &file));
+    say(welcome(port, page_address, &servers, &file));
     Ok((proxy, servers))
+}
+
+async fn listen_for_page(port: Option<u16>) -> Result<tokio::net::TcpListener> {
+    let bind = |port| tokio::net::TcpListener::bind((Ipv4Addr::LOCALHOST, port));
+    let listener = match bind(port.unwrap_or(PAGE_PORT)).await {
+        Err(_) if port.is_none() => bind(0).await,
+        bound => bound,
+    };
+    listener.context("cannot serve the status page (choose another port with --admin-port)")
 }
 
 fn settings(port: u16, servers: &[Server]) -> String {
     let (shards, masters) = servers.split_at(SHARDS.len());
+    let history = shards[0].port;
     let shards = rows(shards, |s| {
         format!("    - 127.0.0.1:{}:1 {}", s.port, s.name)
     });
@@ -98,17 +113,18 @@ dev:
   redis: true
   hash_tag: \"{{}}\"
   timeout: 5000
-  allow_commands: [LOCKBREAK]
+  allow_commands: [LOCKBREAK, PROXY, CLIENT KILL, CLIENT UNBLOCK]
   servers:
 {shards}
   locks:
+    history: {{server: \"127.0.0.1:{history}\", max_size: 64MiB}}
     masters:
 {masters}
 "
     )
 }
 
-fn welcome(port: u16, servers: &[Server], file: &Path) -> String {
+fn welcome(port: u16, page: SocketAddr, servers: &[Server], file: &Path) -> String {
     let servers = rows(servers, |s| {
         format!(
             "  {:<9} 127.0.0.1:{:<6} pid {}",
@@ -128,12 +144,15 @@ redlock-proxy is ready on 127.0.0.1:{port}, with the settings in {file}
 
 {servers}
 
+The status page is at http://{page}/
+
 In another terminal, try:
 
   redis-cli -p {port} LOCK orders 60000          # a token, the validity, a fence, the wait
   redis-cli -p {port} LOCKINFO orders
   redis-cli -p {port} EXTEND orders TOKEN 60000
   redis-cli -p {port} UNLOCK orders TOKEN
+  redis-cli -p {port} LOCKHISTORY orders
   redis-cli -p {port} SET greeting hello
   redis-cli -p {port} GET greeting
   {program} run nightly{url} -- sleep 5

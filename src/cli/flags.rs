@@ -81,7 +81,7 @@ pub struct ServeFlags {
     #[arg(long, value_name = "N|auto", default_value = "1", value_parser = threads)]
     pub threads: usize,
 
-    /// Serve /metrics, /healthz and /readyz here
+    /// Serve the status page, /metrics, /healthz and /readyz here
     #[arg(long, value_name = "HOST:PORT")]
     pub admin_addr: Option<String>,
 
@@ -158,6 +158,10 @@ pub struct DevFlags {
     /// The port to serve on, at 127.0.0.1
     #[arg(long, default_value_t = DEV_PORT, value_parser = clap::value_parser!(u16).range(1..))]
     pub port: u16,
+
+    /// The status page's port, at 127.0.0.1 [default: 9121, or any free one if that is taken]
+    #[arg(long, value_name = "PORT")]
+    pub admin_port: Option<u16>,
 }
 
 #[derive(Args)]
@@ -232,20 +236,7 @@ fn threads(text: &str) -> Result<usize, String> {
 }
 
 fn memory_size(text: &str) -> Result<usize, &'static str> {
-    let digits = text.bytes().take_while(u8::is_ascii_digit).count();
-    let (number, unit) = text.split_at(digits);
-    let unit_bytes: Option<u64> = match &*unit.trim_start().to_ascii_lowercase() {
-        "" | "b" => Some(1),
-        "kb" => Some(1_000),
-        "mb" => Some(1_000_000),
-        "gb" => Some(1_000_000_000),
-        "kib" | "ki" => Some(1 << 10),
-        "mib" | "mi" => Some(1 << 20),
-        "gib" | "gi" => Some(1 << 30),
-        _ => None,
-    };
-    let bytes = || usize::try_from(unit_bytes?.checked_mul(number.parse().ok()?)?).ok();
-    match bytes() {
+    match crate::config::parse_size(text) {
         Some(bytes @ MIN_MEMORY_BYTES..) => Ok(bytes),
         Some(_) => Err("give at least 16MiB"),
         None => Err("give a whole number and a unit, such as 256MiB, 2GiB or 500MB"),

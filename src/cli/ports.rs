@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tracing::warn;
 
 use super::flags::ServeFlags;
-use crate::admin::{self, Status};
+use crate::admin::{self, Access, Status};
 use crate::config::{self, Config};
 
 const DEFAULT_STATS_PORT: u16 = 22222;
@@ -22,6 +22,7 @@ pub struct Ports {
     stats: Option<Port>,
     /// Whether a successor may bind them too.
     is_shared: bool,
+    has_tls: bool,
 }
 
 struct Port {
@@ -36,7 +37,7 @@ impl Ports {
         status.set_tls(admin_tls(flags)?);
         let (mut admin, mut stats) = (None, None);
         if let Some(address) = &flags.admin_addr {
-            let serve = |listener| admin::serve_http(listener, Arc::clone(status));
+            let serve = |listener| admin::serve_http(listener, Access::ByLogin, Arc::clone(status));
             let port = Port::open(address, is_shared, serve).await;
             admin = Some(port.with_context(|| format!("cannot use --admin-addr {address}"))?);
         }
@@ -55,19 +56,41 @@ impl Ports {
                 Err(error) => return Err(error),
             }
         }
-        Ok(Self {
+        let has_tls = flags.admin_cert.is_some();
+        let ports = Self {
             admin,
             stats,
             is_shared,
-        })
+            has_tls,
+        };
+        ports.warn_of_clear_passwords(config);
+        Ok(ports)
     }
 
     pub fn follow(&mut self, config: &Config) {
+        self.warn_of_clear_passwords(config);
         self.is_shared = has_reuseport(config);
         for port in self.admin.iter().chain(&self.stats) {
             if let Err(error) = port.socket.set_reuse_port(self.is_shared) {
                 warn!(%error, "cannot apply reuseport to the admin and stats ports");
             }
+        }
+    }
+
+    fn warn_of_clear_passwords(&self, config: &Config) {
+        let address = self
+            .admin
+            .as_ref()
+            .and_then(|port| port.socket.local_addr().ok()?.as_socket());
+        let mut users = config.pools.iter().flat_map(|pool| &pool.users);
+        if address.is_some_and(|it| !it.ip().to_canonical().is_loopback())
+            && !self.has_tls
+            && users.any(|it| it.is_admin)
+        {
+            warn!(
+                "admins who log in to the status page send their passwords in the clear; give \
+                 --admin-cert and --admin-key, or an --admin-addr on loopback"
+            );
         }
     }
 

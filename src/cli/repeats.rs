@@ -1,5 +1,5 @@
 //! Keeps the log from flooding. Each place in the code may write so many lines in a period, and one
-//! line at the period's end sums up the rest. Debug and trace lines are never left out.
+//! line at the period's end sums up the rest. Debug lines, trace lines and lock events are never left out.
 
 use std::collections::HashMap;
 use std::fmt::{Debug, Write};
@@ -73,7 +73,7 @@ impl Repeats {
 impl<S: Subscriber> Layer<S> for Repeats {
     fn event_enabled(&self, event: &Event<'_>, _: Context<'_, S>) -> bool {
         let level = *event.metadata().level();
-        if level > Level::INFO {
+        if level > Level::INFO || event.metadata().target() == crate::history::LOG_TARGET {
             return true;
         }
         let mut counts = self.counts();

@@ -126,10 +126,21 @@ pub static MANUAL: &[Page] = &[
     },
     Page {
         name: "lockinfo",
-        arity: 2,
+        arity: -2,
         is_read_only: true,
         summary: "Describes a lock, or returns nil if it is free.",
-        arguments: &[NAME],
+        arguments: &[NAME, Optional("FULL", "full", "pure-token")],
+    },
+    Page {
+        name: "lockhistory",
+        arity: -2,
+        is_read_only: true,
+        summary: "Lists a lock's grants through all proxies, newest first, and how each ended.",
+        arguments: &[
+            NAME,
+            Optional("COUNT", "n", "integer"),
+            Optional("UNTIL", "unix-ms", "integer"),
+        ],
     },
     Page {
         name: "lockscan",

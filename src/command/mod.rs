@@ -71,13 +71,21 @@ impl Spec {
         self.keys.find(request)
     }
 
+    /// Whether it is one of the proxy's own commands for locks.
+    pub fn is_about_locks(&self) -> bool {
+        matches!(
+            self.route,
+            Route::Lock | Route::Fenced | Route::Local(Local::LockHistory)
+        )
+    }
+
     /// Which arguments are the names of locks. A malformed request may have none.
     pub fn lock_names(&self, request: &Request) -> KeyIndexes {
-        let names = match (self.route, self.name) {
-            (_, "lockscan") => Keys::None,
-            (_, "lockall") => Keys::Counted(1, 1),
-            (_, "fencedall") => Keys::Counted(1, 2),
-            (Route::Lock | Route::Fenced, _) => Keys::One(1),
+        let names = match self.name {
+            "lockscan" => Keys::None,
+            "lockall" => Keys::Counted(1, 1),
+            "fencedall" => Keys::Counted(1, 2),
+            _ if self.is_about_locks() => Keys::One(1),
             _ => Keys::None,
         };
         names.find(request)

@@ -101,12 +101,14 @@ pub enum Local {
     Tracking(Tracking),
     Command(Catalog),
     Proxy(Proxy),
+    LockHistory,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Proxy {
     Slowlog,
     HotKeys,
+    HotLocks,
     Help,
 }
 

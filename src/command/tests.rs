@@ -126,7 +126,9 @@ fn no_request_is_too_short_for_its_row() {
 
 fn heading(spec: &Spec) -> Option<&'static str> {
     Some(match spec.route {
-        Route::Container | Route::Lock | Route::Fenced => return None,
+        Route::Container | Route::Lock | Route::Fenced | Route::Local(Local::LockHistory) => {
+            return None;
+        }
         _ if spec.name.ends_with("|help") => return None,
         Route::Keyed if spec.guarded => "By key, if allowed",
         Route::Keyed => "By key",
@@ -172,9 +174,7 @@ fn the_docs_list_every_command() {
 
 #[test]
 fn the_manual_has_a_page_for_each_command_of_the_proxys_own() {
-    let own = TABLE
-        .iter()
-        .filter(|spec| matches!(spec.route, Route::Lock | Route::Fenced));
+    let own = TABLE.iter().filter(|spec| spec.is_about_locks());
     let pages: BTreeSet<_> = MANUAL.iter().map(|page| page.name).collect();
     assert_eq!(own.map(|spec| spec.name).collect::<BTreeSet<_>>(), pages);
 }

@@ -73,6 +73,8 @@ pub const LOCKS: Keys = Keys {
         "allow_eviction",
         "max_waiters",
         "fence_namespace",
+        "history",
+        "log_events",
         "auth",
         "tls",
     ])
@@ -89,9 +91,11 @@ fn advice_in_locks(key: &str) -> Option<&'static str> {
     }
 }
 
+pub const HISTORY: Keys = Keys::new(&["server", "keep", "max_size", "name", "auth", "tls"]);
 pub const USER: Keys = Keys::new(&[
     "passwords",
     "locks",
+    "max_hold",
     "data",
     "admin",
     "allow_commands",
@@ -113,6 +117,7 @@ pub fn is_setting(key: &str) -> bool {
     let blocks = [
         POOL,
         LOCKS,
+        HISTORY,
         USER,
         PASSWORD,
         CREDENTIALS,

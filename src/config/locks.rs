@@ -6,7 +6,7 @@ use super::endpoint::{self, Access, Seen};
 use super::error::Result;
 use super::field::{self, Field, MAX_NUMBER, Section};
 use super::model::{Group, Locks, RestartGuard};
-use super::{Context, credentials, keys, times};
+use super::{Context, credentials, history, keys, times};
 
 /// The proxy keeps its own keys on the masters under this.
 const RESERVED_PREFIX: &str = "redlock-proxy:";
@@ -40,6 +40,8 @@ impl Locks {
             allow_eviction: false,
             max_waiters: 10_000,
             fence_namespace: None,
+            history: None,
+            log_events: false,
         }
     }
 }
@@ -83,11 +85,16 @@ pub fn read(block: Option<&Field>, context: &mut Context) -> Result<Locks> {
     let durable = section
         .read("durable", needs_guard)?
         .unwrap_or(default.durable);
+    let history = section.read("history", |block| {
+        history::read(block, &default.groups, context)
+    })?;
     let mut time = |time: times::Time| time.read(&section, context);
     Ok(Locks {
         prefix,
         rejoin,
         durable,
+        history,
+        log_events: section.flag("log_events")?,
         layout: section.number("layout", 1..=NEWEST_LAYOUT, default.layout)?,
         max_ttl: time(times::MAX_TTL)?.unwrap_or(default.max_ttl),
         timeout: time(times::MASTER_TIMEOUT)?.unwrap_or(default.timeout),

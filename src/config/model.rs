@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::history::History;
 use super::users::User;
 use crate::placement::Scheme;
 
@@ -115,6 +116,8 @@ pub struct Locks {
     pub max_waiters: usize,
     /// Keeps FENCED's marks apart from those of other pools on the same shards. It has no colon.
     pub fence_namespace: Option<String>,
+    pub history: Option<History>,
+    pub log_events: bool,
 }
 
 #[derive(Debug, Clone, PartialEq)]

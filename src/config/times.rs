@@ -22,6 +22,8 @@ pub const SHARD_TIMEOUT: Time = Time::new("timeout", 0..=MAX_NUMBER, 10);
 pub const SERVER_RETRY_TIMEOUT: Time = Time::new("server_retry_timeout", 0..=MAX_NUMBER, 60);
 pub const SLOWLOG_THRESHOLD: Time = Time::new("slowlog_threshold", 0..=MAX_NUMBER, 0);
 pub const MAX_TTL: Time = Time::new("max_ttl", 10..=30 * DAY_MS, 999);
+pub const MAX_HOLD: Time = Time::new("max_hold", 10..=30 * DAY_MS, 999);
+pub const KEEP: Time = Time::new("keep", 1000..=45 * DAY_MS, 604_800);
 pub const MASTER_TIMEOUT: Time = Time::new("timeout", 1..=MINUTE_MS, 5);
 pub const RETRY_DELAY: Time = Time::new("retry_delay", 0..=MINUTE_MS, 0);
 

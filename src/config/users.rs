@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use ring::digest::{SHA256, digest};
 use subtle::ConstantTimeEq;
@@ -11,7 +12,7 @@ use super::error::Result;
 use super::field::{Field, Section};
 use super::glob::Glob;
 use super::model::Pool;
-use super::{Context, credentials, keys, pool, shared_servers};
+use super::{Context, credentials, keys, pool, shared_servers, times};
 
 pub const DEFAULT_USER: &str = "default";
 const MAX_NAME_BYTES: usize = 128;
@@ -49,6 +50,8 @@ pub struct User {
     pub has_data: bool,
     /// `None` is every name.
     pub locks: Option<Vec<Glob>>,
+    /// No extension carries a grant past this age.
+    pub max_hold: Option<Duration>,
     /// Besides the pool's lists.
     pub allow_commands: Vec<String>,
     pub deny_commands: Vec<String>,
@@ -90,6 +93,7 @@ impl User {
             is_admin: false,
             has_data: true,
             locks: None,
+            max_hold: None,
             allow_commands: Vec::new(),
             deny_commands: Vec::new(),
             lock_keys: None,
@@ -151,6 +155,7 @@ fn read_one(name: &str, field: &Field, pool: &Pool, context: &mut Context) -> Re
         is_admin: section.flag("admin")?,
         has_data: section.read("data", Field::boolean)?.unwrap_or(true),
         locks,
+        max_hold: times::MAX_HOLD.read(&section, context)?,
         allow_commands: pool::command_list(section.get("allow_commands"), &mut commands)?,
         deny_commands: pool::command_list(section.get("deny_commands"), &mut commands)?,
         lock_keys: is_among_data.then(|| pool.locks.prefix.clone()),

@@ -178,9 +178,13 @@ impl Client {
         self.blocked_request.load(Relaxed) != NOT_BLOCKED
     }
 
+    pub fn wake(&self) {
+        self.task.wake_by_ref();
+    }
+
     pub fn kill(&self) {
         self.is_killed.store(true, Relaxed);
-        self.task.wake_by_ref();
+        self.wake();
     }
 
     #[inline]
@@ -194,7 +198,7 @@ impl Client {
         if number != NOT_BLOCKED {
             self.profile().unblocking = Some((number, how));
             self.is_to_unblock.store(true, Release);
-            self.task.wake_by_ref();
+            self.wake();
         }
         number != NOT_BLOCKED
     }

@@ -26,6 +26,7 @@ pub struct Diagnosis {
     pub clients: Clients,
     pub slowlog: Slowlog,
     pub hot_keys: Hot,
+    pub hot_locks: Hot,
     pub commands: CommandLatencies,
 }
 

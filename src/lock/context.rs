@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use tokio::sync::Notify;
 
@@ -13,6 +13,7 @@ use super::host::Host;
 use super::membership::{LeaseBooks, Leases};
 use super::rules::Rules;
 use super::signal::Signal;
+use super::wire::Key;
 use crate::backend::Dialect;
 use crate::metrics::PoolMetrics;
 
@@ -31,6 +32,8 @@ pub struct Context {
     /// Names this worker in tickets, and the channel on which it is woken.
     pub worker_id: String,
     pub dialect: Dialect,
+    /// Of what a lock's key has before its name.
+    pub prefix_bytes: usize,
     pub rules: Cell<Rules>,
     pub metrics: Arc<PoolMetrics>,
     pub leases: Rc<Leases>,
@@ -62,6 +65,15 @@ impl Context {
     /// Numbers waiters in the order of their arrival.
     pub fn next_waiter(&self) -> u64 {
         self.pool.waiters_so_far.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// A fence is the masters' time at its grant, so any proxy can tell this from a token.
+    pub fn age_of(&self, fence: u64) -> Duration {
+        Duration::from_micros(self.time_us(self.host.now()).saturating_sub(fence))
+    }
+
+    pub fn name_of<'a>(&self, key: &'a Key) -> &'a [u8] {
+        key.bytes().get(self.prefix_bytes..).unwrap_or_default()
     }
 
     /// Tokens are input: a made-up one must not push the marks into the future.

@@ -58,6 +58,7 @@ impl MasterSet {
                 db: plan.db,
                 ..Dialect::default()
             },
+            prefix_bytes: plan.prefix.len(),
             rules: Cell::new(rules),
             metrics,
             leases,

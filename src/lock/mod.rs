@@ -6,14 +6,14 @@
 //! | Layer | Modules |
 //! |---|---|
 //! | The real machine | `system`, `survey` |
-//! | One pool | `service` |
+//! | One pool | `service`, `report` |
 //! | RESP in and out | `commands/` |
 //! | What each command does | `ops/` |
 //! | One placement | `master_set`, `heal/`, `monitor`, `repair/`, `tickets` |
 //! | One group of masters | `group`, `bare_grants`, `load/`, `names`, `waiters`, `watches` |
 //! | One master | `master/` |
 //! | What those share | `context`, `host`, `signal` |
-//! | Pure decisions | `membership/`, `quorum/`, `fence`, `rules` |
+//! | Pure decisions | `membership/`, `quorum/`, `fence`, `outages`, `rules` |
 //! | Hooks for the simulator | `simulation` |
 //! | What is stored and sent | `wire/` |
 
@@ -31,8 +31,10 @@ mod membership;
 mod monitor;
 mod names;
 mod ops;
+mod outages;
 mod quorum;
 mod repair;
+mod report;
 mod rules;
 mod service;
 mod signal;
@@ -45,8 +47,9 @@ mod watches;
 mod wire;
 
 pub use commands::{Command, Reply, Verb};
-pub use ops::{Caller, UndeliveredGrant};
+pub use ops::{Caller, CallerState, HoldReport, MAX_NAME_BYTES, UndeliveredGrant, Witness};
 pub use repair::DURABLE_SETTINGS;
+pub use report::{GroupReport, MasterReport};
 pub use service::Locks;
 pub use survey::{GroupSurvey, Vote, survey};
 pub use system::fence_clock;

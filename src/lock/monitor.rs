@@ -186,9 +186,11 @@ impl VoteMonitor {
                     },
                 );
             }
-            let lacks_quorum = self.affects_readiness
-                && is_current
-                && !watched.group.has_quorum_of(Standing::votes);
+            let has_quorum = watched.group.has_quorum_of(Standing::votes);
+            if is_current {
+                watched.group.names.outages.observe(has_quorum, now);
+            }
+            let lacks_quorum = self.affects_readiness && is_current && !has_quorum;
             let gauge = &self.context.metrics.locks.groups_without_quorum;
             watched.lacks_quorum = lacks_quorum.then(|| gauge.hold());
             if gate.is_some() {

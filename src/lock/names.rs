@@ -13,6 +13,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 
 use super::host::Task;
+use super::outages::Outages;
 use super::quorum::seats::KnownSeats;
 use super::signal::Signal;
 use super::waiters::Waiters;
@@ -32,6 +33,8 @@ pub struct Names {
     /// Raised by the first ticket, so that pools where nobody waits subscribe to nothing.
     pub needs_notices: Signal,
     pub watches: Watches,
+    /// Here so that it outlasts a change of the list, as the waiters do.
+    pub outages: Outages,
 }
 
 #[derive(Default)]

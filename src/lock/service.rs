@@ -5,12 +5,15 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use bytes::Bytes;
+
 use super::commands::{Command, Reply, render};
 use super::context::PoolState;
 use super::host::Host;
 use super::master_set::MasterSet;
 use super::membership::Plan;
-use super::ops::{self, Action, CallerState, Failure, stop_renewal};
+use super::ops::{self, Action, Caller, CallerState, Failure, HoldReport, Outcome, stop_renewal};
+use super::report::GroupReport;
 use super::rules::Rules;
 use super::wire::{Ending, Operation};
 use crate::config;
@@ -84,6 +87,25 @@ impl Locks {
             Err(lack) => Err(Failure::Refused(lack.to_owned())),
         };
         render(result, command.protocol)
+    }
+
+    /// For LOCKINFO with FULL: the reply that it would have without, and the holds.
+    pub async fn list_holds(&self, command: Command, caller: &Caller) -> (Bytes, Vec<HoldReport>) {
+        let result = match self.masters_for(&command) {
+            Ok(masters) => ops::holds(&masters, &command.request.name, &caller.handle()).await,
+            Err(lack) => Err(Failure::Refused(lack.to_owned())),
+        };
+        let (info, holds) = match result {
+            Ok((holding, holds)) => (Ok(Outcome::Info(holding)), holds),
+            Err(failure) => (Err(failure), Vec::new()),
+        };
+        (render(info, command.protocol).frame, holds)
+    }
+
+    pub fn report(&self) -> Vec<GroupReport> {
+        let masters = self.running();
+        let groups = masters.iter().flat_map(|masters| &masters.groups);
+        groups.map(|group| GroupReport::of(group)).collect()
     }
 
     /// For an UNLOCK that may not be carried out: its lease must still run out.

@@ -35,6 +35,9 @@ pub struct PoolMetrics {
     pub stale_refusals: Counter,
     pub fenced_reads: Counter,
     pub fenced_under_several: Counter,
+    /// For the history of locks.
+    pub events_stored: Counter,
+    pub events_dropped: Counter,
     pub shards: Family<ServerMetrics>,
     /// In single-master mode these are the lock service's own connections to the shards.
     pub masters: Family<ServerMetrics>,
@@ -92,6 +95,9 @@ pub struct ServerMetrics {
     pub refuses_notices: Flag,
     /// The round trip of a call to a master, or of a request on a shared connection to a shard.
     pub latency: Histogram,
+    /// Masters only: this process is giving it the live locks, and has copied so many.
+    pub rejoins: Gauge,
+    pub rejoin_copied: Gauge,
     /// Connections open now.
     pub connections: Gauge,
     pub connections_opened: Counter,

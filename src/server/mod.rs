@@ -6,7 +6,9 @@
 mod acceptor;
 mod client;
 mod dispatcher;
+mod errands;
 mod handshake;
+mod inspection;
 mod listener;
 mod pool;
 mod supervisor;

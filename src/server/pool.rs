@@ -4,13 +4,14 @@ use std::cell::{Cell, RefCell};
 use std::collections::HashMap;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::task::Waker;
 
 use tokio::sync::Notify;
 
+use super::errands::Errands;
 use crate::config;
-use crate::diagnosis::{Diagnosis, Sampler};
-use crate::lock::Locks;
+use crate::diagnosis::{Client, Diagnosis, Sampler};
+use crate::history::History;
+use crate::lock::{CallerState, Locks};
 use crate::metrics::PoolMetrics;
 use crate::shard::Shards;
 
@@ -25,11 +26,19 @@ pub struct PoolPlan {
     pub settings: Arc<config::Pool>,
     pub metrics: Arc<PoolMetrics>,
     pub diagnosis: Arc<Diagnosis>,
+    pub history: Arc<History>,
+    pub errands: Arc<Errands<Pool>>,
 }
+
+type Member = (Arc<Client>, Rc<CallerState>);
 
 pub struct Pool {
     pub(super) diagnosis: Arc<Diagnosis>,
+    pub(super) history: Arc<History>,
+    /// To this pool on every worker.
+    pub(super) errands: Arc<Errands<Self>>,
     pub(super) key_sampler: Sampler,
+    pub(super) lock_sampler: Rc<Sampler>,
     pub(super) metrics: Arc<PoolMetrics>,
     pub(super) locks: Rc<Locks>,
     settings: RefCell<Arc<config::Pool>>,
@@ -37,7 +46,7 @@ pub struct Pool {
     /// Rises with every reload, so that a client can tell cheaply that its copies are old.
     generation: Cell<u64>,
     draining: Cell<bool>,
-    clients: RefCell<HashMap<u64, Waker>>,
+    clients: RefCell<HashMap<u64, Member>>,
     client_left: Notify,
 }
 
@@ -48,8 +57,13 @@ impl Pool {
             settings,
             metrics,
             diagnosis,
+            history,
+            errands,
         } = plan;
-        Rc::new(Self {
+        let pool = Rc::new(Self {
+            history,
+            errands,
+            lock_sampler: Rc::default(),
             diagnosis,
             key_sampler: Sampler::default(),
             locks: Locks::start(id.0, &settings, Arc::clone(&metrics)),
@@ -60,7 +74,9 @@ impl Pool {
             draining: Cell::new(false),
             clients: RefCell::default(),
             client_left: Notify::new(),
-        })
+        });
+        pool.errands.serve(Rc::downgrade(&pool));
+        pool
     }
 
     /// Clients stay. Requests in flight finish on the shards that they started on.
@@ -92,7 +108,12 @@ impl Pool {
     }
 
     fn wake_clients(&self) {
-        self.clients.borrow().values().for_each(Waker::wake_by_ref);
+        self.for_each_caller(|client, _| client.wake());
+    }
+
+    /// Those of this worker.
+    pub(super) fn for_each_caller(&self, mut visit: impl FnMut(&Client, &CallerState)) {
+        (self.clients.borrow().values()).for_each(|(client, caller)| visit(client, caller));
     }
 
     pub(super) fn shards(&self) -> Rc<Shards> {
@@ -107,8 +128,10 @@ impl Pool {
         self.draining.get()
     }
 
-    pub(super) fn join(&self, id: u64, client: Waker) {
-        self.clients.borrow_mut().insert(id, client);
+    pub(super) fn join(&self, client: Arc<Client>, caller: Rc<CallerState>) {
+        self.clients
+            .borrow_mut()
+            .insert(client.id, (client, caller));
     }
 
     pub(super) fn leave(&self, id: u64) {

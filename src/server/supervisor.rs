@@ -13,12 +13,14 @@ use tracing::{info, warn};
 
 use super::acceptor::{accept_clients, accept_last_clients};
 use super::dispatcher::{Dispatcher, settle_max_clients};
+use super::errands::Errands;
 use super::listener::{ListenAddress, Listener};
 use super::pool::{PoolId, PoolPlan};
 use super::trial::keeps_quorums;
 use super::worker::Worker;
 use crate::admin::{PoolView, Status};
 use crate::config::{self, Config};
+use crate::history::History;
 use crate::memory;
 
 /// With `reuseport`, clients connect right up to the close. They get this long to be served.
@@ -96,6 +98,7 @@ impl Supervisor {
         self.remember_removed(&plans);
         for plan in &plans {
             plan.metrics.name.set(&plan.settings.name);
+            plan.history.follow(&plan.settings);
             plan.diagnosis
                 .slowlog
                 .set_threshold(plan.settings.slowlog_threshold);
@@ -104,6 +107,7 @@ impl Supervisor {
         self.acceptors.shutdown().await;
         join_all(self.workers.iter().map(|worker| worker.run(plans.clone()))).await;
         let view = |plan: &PoolPlan| PoolView {
+            inspector: Arc::clone(&plan.errands) as _,
             settings: Arc::clone(&plan.settings),
             metrics: Arc::clone(&plan.metrics),
             diagnosis: Arc::clone(&plan.diagnosis),
@@ -128,6 +132,8 @@ impl Supervisor {
         self.status.draining.set(true);
         self.acceptors.shutdown().await;
         let may_have_successor = self.pools.iter().any(|(plan, _)| plan.settings.reuse_port);
+        let histories =
+            Vec::from_iter(self.pools.iter().map(|(plan, _)| Arc::clone(&plan.history)));
         for (plan, listener) in self.pools.drain(..) {
             if plan.settings.reuse_port {
                 accept_last_clients(listener, &plan, &self.dispatcher).await;
@@ -137,6 +143,7 @@ impl Supervisor {
             sleep(HANDOVER_TIME.min(self.drain_timeout)).await;
         }
         join_all(self.workers.iter().map(Worker::drain)).await;
+        join_all(histories.iter().map(|history| history.flush())).await;
     }
 
     /// One for each pool: the listener that is already at its place, or a new one.
@@ -200,10 +207,13 @@ impl Supervisor {
             self.pools_started += 1;
             PoolId(self.pools_started)
         });
+        let metrics = Arc::default();
         PoolPlan {
             id,
             settings,
-            metrics: Arc::default(),
+            history: History::start(&metrics),
+            errands: Arc::new(Errands::new()),
+            metrics,
             diagnosis: Arc::default(),
         }
     }

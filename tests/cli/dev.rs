@@ -6,7 +6,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::Path;
 use std::process::Command;
 
-use testbed::{Client, Port, Process, Signal, redis_program};
+use testbed::{Client, Port, Process, Signal, http_get_with, redis_program};
 
 use crate::setup::{PROGRAM, assert_has, finish, has_ended, program, signal};
 
@@ -24,6 +24,26 @@ impl Drop for Running {
     fn drop(&mut self) {
         if self.0.is_running() {
             self.0.terminate();
+        }
+    }
+}
+
+fn assert_the_page_is_open_to_loopback_only(log: &str) {
+    let address = log.split("status page is at http://").nth(1).unwrap();
+    let address = address.split('/').next().unwrap();
+    let port = address.strip_prefix("127.0.0.1:").unwrap();
+    let get = |path, host: &str| http_get_with(address, path, &[&format!("Host: {host}:{port}")]);
+    for host in ["127.0.0.1", "localhost"] {
+        assert!(get("/api/hot?pool=dev", host).body.contains("greeting"));
+    }
+    // What a browser sends for a site whose name has been pointed at 127.0.0.1.
+    for host in [
+        "rebound.test",
+        "localhost.rebound.test",
+        "127.0.0.1.rebound.test",
+    ] {
+        for path in ["/", "/api/hot?pool=dev", "/api/status", "/metrics"] {
+            assert_eq!(get(path, host).status, 403, "{host}{path}");
         }
     }
 }
@@ -58,6 +78,11 @@ fn try_it_out(server_name: &str, stop: Signal) {
         }
     }
     assert_eq!(client.call("GET greeting"), "hello");
+    assert_eq!(
+        *client.call("LOCKHISTORY orders")[0].field("ended"),
+        "released"
+    );
+    assert_the_page_is_open_to_loopback_only(&log);
     signal(servers[5], Signal::SIGKILL);
     signal(servers[6], Signal::SIGKILL);
     client.call("LOCK another 5000 WAIT 30000").grant();

@@ -226,7 +226,7 @@ fn command_tells_of_the_lock_commands_too() {
         );
         assert_eq!(docs.field("get").field("group"), "string");
         let info = client.call("COMMAND INFO unlock nothing get");
-        assert!(info[0][1] == 3 && info[1].is_nil() && info[2][0] == "get");
+        assert!(info[0][1] == -3 && info[1].is_nil() && info[2][0] == "get");
         assert_eq!(
             client.call("COMMAND COUNT"),
             client.call("COMMAND").items().len() as i64

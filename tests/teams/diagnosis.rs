@@ -2,7 +2,7 @@
 
 use testbed::{Client, Redis, Value, wait_until};
 
-use crate::rig::{BILLING, OPS, Servers, log_in, reload, stall, users};
+use crate::rig::{BILLING, OPS, Servers, log_in, reload, stall, users, wait_for_waiters};
 
 fn slow_commands(ops: &mut Client) -> Vec<String> {
     let entries = ops.call("PROXY SLOWLOG GET -1");
@@ -136,6 +136,26 @@ fn hot_keys_are_counted_over_all_workers() {
     assert!(
         hot[0] == "hot" && (7500..12_500).contains(&hot[1].int()),
         "{hot:?}"
+    );
+}
+
+#[test]
+fn hot_locks_count_each_refusal_and_each_wait_once() {
+    let servers = Servers::start();
+    let proxy = servers.proxy(&users(&[OPS]));
+    let (mut ops, mut waiter) = (log_in(&proxy, "ops"), log_in(&proxy, "ops"));
+    ops.pipeline(&[
+        "LOCK hot 60000",
+        "LOCK warm 60000",
+        "LOCK free 60000 WAIT 30000",
+    ]);
+    ops.pipeline(&["LOCK hot 1000", "LOCK hot 1000 WAIT 200", "LOCK hot 1000"]);
+    waiter.send("LOCK warm 1000 WAIT 600000");
+    wait_for_waiters(&proxy, 1);
+    wait_until("both", || ops.call("PROXY HOTLOCKS").items().len() == 4);
+    assert_eq!(
+        ops.call_raw("PROXY HOTLOCKS"),
+        b"*4\r\n$3\r\nhot\r\n:3\r\n$4\r\nwarm\r\n:1\r\n"
     );
 }
 

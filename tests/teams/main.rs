@@ -3,6 +3,8 @@
 mod admin_port;
 mod clients;
 mod diagnosis;
+mod history;
+mod max_hold;
 mod namespaces;
 mod rig;
 mod users;

@@ -15,7 +15,15 @@ const FORMS: &[&str] = &[
     "LOCK $name 5000",
     "LOCK $name 5000 WAIT 1 KEEPALIVE 0",
     "EXTEND $name $token 1000",
+    "LOCKALL 1 $name 5000",
+    "LOCKALL 3 billing:a billing:b $name 5000 SHARED",
+    "LOCKWATCH $name 0 1",
     "LOCKINFO $name",
+    "LOCKINFO $name FULL",
+    "LOCKHISTORY $name",
+    "FENCED_RO $name $fence GET k",
+    "FENCEDALL 2 billing:a $fence $name $fence SET k v",
+    "UNLOCK $name ID some",
     "FENCED $name $fence SET k v",
     "FENCED $name $fence HGETALL h",
     "UNLOCK $name $token",
@@ -53,7 +61,8 @@ fn scan(client: &mut Client, verb: &str) -> BTreeSet<String> {
 #[test]
 fn every_lock_command_refuses_a_name_outside_the_users_locks() {
     let servers = Servers::start();
-    let proxy = servers.proxy(&users(&[TENANT, OPS]));
+    let history = format!("history: {{server: '{}'}}", servers.shards[0]);
+    let proxy = start(servers.pool(&[&history]) + &users(&[TENANT, OPS]));
     let (mut billing, mut ops) = (log_in(&proxy, "billing"), log_in(&proxy, "ops"));
     let verbs = FORMS.iter().map(|form| form.split(' ').next().unwrap());
     let covered = BTreeSet::from_iter(verbs.chain(["LOCKSCAN"]).map(str::to_owned));
@@ -87,6 +96,9 @@ fn every_lock_command_refuses_a_name_outside_the_users_locks() {
         let reply = billing.call(filled(form, "billing:own", &own));
         assert!(!reply.is_error(), "{form}: {reply:?}");
     }
+    assert!(ops.call("LOCK payroll 1000").is_nil());
+    assert!(mentions(&ops.call("PROXY HOTLOCKS"), "payroll"));
+    assert!(!mentions(&billing.call("PROXY HOTLOCKS"), "payroll"));
     assert_eq!(*ops.call("LOCKINFO payroll").field("owner"), "them");
     assert_eq!(ops.call(format!("UNLOCK payroll {}", theirs.token)), 1);
 }

@@ -166,6 +166,7 @@ fn a_reload_closes_a_removed_users_connections_and_narrows_the_others_at_once() 
     let [mut in_multi, mut subscriber] = ["app"; 2].map(|user| log_in(&proxy, user));
     gone.call("LOCK left 30000 KEEPALIVE 0").grant();
     assert_eq!(gone.call("RESET"), "RESET");
+    idle.call("LOCK billing:kept 30000").grant();
     holder.call("LOCK other 30000 KEEPALIVE 0").grant();
     waiter.send("LOCK other 30000 WAIT 600000");
     wait_for_waiters(&proxy, 1);

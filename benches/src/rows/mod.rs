@@ -5,6 +5,7 @@ mod data;
 mod kinds;
 mod locks;
 mod overload;
+mod records;
 mod restarts;
 mod scale;
 
@@ -78,6 +79,12 @@ pub const ALL: &[Row] = &[
     row("shared", "SHARED beside many holds", kinds::shared),
     row("permits", "Five permits, 50 callers", kinds::permits),
     row("watch", "LOCKWATCH through another proxy", kinds::watch),
+    row(
+        "diagnosis",
+        "SET and GET, beside a build with no diagnosis",
+        records::diagnosis,
+    ),
+    row("history", "LOCK+UNLOCK, with history", records::history),
     row("waiters", "Hand-offs, a long line", scale::waiters),
     row("held", "LOCK+UNLOCK, many locks held", scale::held),
     row("clients", "GET, many clients", scale::clients),

@@ -46,6 +46,10 @@ impl Command {
         [&self.request.name].into_iter().chain(more).map(|it| &**it)
     }
 
+    pub fn is_full_info(&self) -> bool {
+        matches!(self.request.action, Action::Info { is_full: true })
+    }
+
     pub fn verb(&self) -> Verb {
         match &self.request.action {
             Action::Lock(request) => Verb::Lock {

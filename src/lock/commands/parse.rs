@@ -55,8 +55,8 @@ const FORMS: [Form; 8] = [
     },
     Form {
         verb: "LOCKINFO",
-        usage: "name",
-        read: |_| Ok(Action::Info),
+        usage: "name [FULL]",
+        read: info,
     },
     Form {
         verb: "LOCKBREAK",
@@ -212,6 +212,13 @@ fn extend(args: &mut Arguments<'_>) -> Result<Action, String> {
             keepalive,
         },
     ))
+}
+
+fn info(args: &mut Arguments<'_>) -> Result<Action, String> {
+    let option = args.request.arg(args.next);
+    let is_full = option.is_some_and(|word| word.eq_ignore_ascii_case(b"FULL"));
+    args.next += usize::from(is_full);
+    Ok(Action::Info { is_full })
 }
 
 fn scan(args: &mut Arguments<'_>) -> Result<Action, String> {

@@ -43,6 +43,10 @@ impl List {
             .map(|(group, names)| Self { group, names })
     }
 
+    pub fn into_names(self) -> Vec<String> {
+        self.names
+    }
+
     pub fn is_neighbour_of(&self, other: &Self) -> bool {
         let is_shared = |name: &&String| other.names.contains(name);
         let shared = self.names.iter().filter(is_shared).count();

@@ -3,6 +3,9 @@
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
+use super::caller::CallerState;
+use super::witness::event;
+use crate::history::Kind;
 use crate::lock::group::{Group, too_slow};
 use crate::lock::heal::heal;
 use crate::lock::master::Call;
@@ -22,13 +25,20 @@ pub struct Extended {
     pub ending: Option<Ending>,
 }
 
-pub async fn extend(group: &Rc<Group>, key: &Key, token: Token, extension: Extension) -> Extended {
+pub async fn extend(
+    group: &Rc<Group>,
+    key: &Key,
+    token: Token,
+    extension: Extension,
+    caller: &CallerState,
+) -> Extended {
     let (context, mut ending) = (&group.context, None);
     let extending = async {
         let asked = group.await_quorum(context.rules.get().timeout).await?;
         let rules = context.rules.get();
         let deadline = asked + rules.timeout;
-        let call = group.ask(Operation::extend(key, token, extension, rules.max_ttl));
+        let at_most = rules.max_ttl.min(caller.hold_time_left(token, context));
+        let call = group.ask(Operation::extend(key, token, extension, at_most));
         let verdict = group.verdict(&call, deadline, tally::extend).await;
         ending = Ending::among(&call.answers());
         let (group, key) = (Rc::clone(group), key.clone());
@@ -68,6 +78,17 @@ pub async fn extend(group: &Rc<Group>, key: &Key, token: Token, extension: Exten
         }
     };
     let lease = extending.await;
+    if let Ok(Some(lease)) = lease {
+        caller.record(|| {
+            event(
+                Kind::Extended,
+                context.name_of(key),
+                token,
+                None,
+                lease.validity,
+            )
+        });
+    }
     Extended { lease, ending }
 }
 

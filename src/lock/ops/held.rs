@@ -58,6 +58,15 @@ impl HeldLocks {
         }
     }
 
+    /// Of the live ones whose names pass the test.
+    pub fn tokens(&self, test: impl Fn(&[u8]) -> bool) -> Vec<Token> {
+        let list = self.list.borrow();
+        let chosen = list
+            .iter()
+            .filter(|held| test(held.group.context.name_of(&held.key)) && held.is_live());
+        chosen.map(|held| held.token).collect()
+    }
+
     /// As far as this process knows.
     pub fn any_live(&self) -> bool {
         self.latest_live().is_some()

@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use futures::{StreamExt, stream};
 
+use super::caller::CallerState;
 use super::release::{await_release, release};
 use crate::lock::group::Group;
-use crate::lock::load::Claim;
+use crate::lock::load::{Claim, Class};
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::{MasterId, Quorum, by_master, is_quorum, tally};
@@ -53,9 +54,9 @@ pub fn holding_in(group: &Group, key: &Key, call: &Call) -> Option<Holding> {
 
 /// Breaks only the holds that it saw, so a lock that changes hands meanwhile is left alone.
 /// Tells whether there was one to break.
-pub async fn break_lock(group: &Group, key: &Key, claim: Claim) -> Result<bool, NoQuorum> {
+pub async fn break_lock(group: &Group, key: &Key, caller: &CallerState) -> Result<bool, NoQuorum> {
     let inspect = Operation::inspect(key, Scope::All, Duration::ZERO);
-    let call = look(group, inspect, claim).await?;
+    let call = look(group, inspect, caller.claim(Class::Holder, key)).await?;
     let was_held = holding(&call.answers()).is_some();
     let mut holders = BTreeSet::new();
     for (_, seen) in sightings(&call.answers()) {
@@ -65,7 +66,7 @@ pub async fn break_lock(group: &Group, key: &Key, claim: Claim) -> Result<bool, 
     let breaks = holders
         .iter()
         .map(async |holder| match Token::parse(holder) {
-            Some(token) => release(group, key, token, None, Ending::Broken).await,
+            Some(token) => release(group, key, token, None, Ending::Broken, caller).await,
             None => {
                 group.names.wake(key);
                 let delete = Operation::delete_foreign(key, &holder[1..]);

@@ -1,5 +1,6 @@
 //! LOCK and LOCKALL as a whole: their limits, the choice of waiting or not, and what follows a grant.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -13,7 +14,9 @@ use super::release::send_release;
 use super::renew::keep_alive;
 use super::request::LockRequest;
 use super::wait::wait;
+use super::witness::event;
 use super::{Failure, Outcome, counted};
+use crate::history::{Event, Kind};
 use crate::lock::context::Context;
 use crate::lock::group::{Group, locks_moved};
 use crate::lock::load::Class;
@@ -28,6 +31,7 @@ const MAX_KEEPALIVES: i64 = 1_000_000;
 pub struct UndeliveredGrant {
     pub(in crate::lock) grant: Grant,
     locks: SmallVec<[(Rc<Group>, Key); 1]>,
+    caller: Rc<CallerState>,
 }
 
 impl UndeliveredGrant {
@@ -47,6 +51,8 @@ impl Drop for UndeliveredGrant {
             let token = self.grant.token;
             group.context.leases.record_release(key, token);
             send_release(group.latest(), key, token, None, Ending::Released, true);
+            let name = group.context.name_of(key);
+            (self.caller).record(|| event(Kind::Released, name, token, None, Duration::ZERO));
         }
     }
 }
@@ -63,15 +69,37 @@ pub async fn lock(
         return Err(shutting_down());
     }
     check_lease(request.ttl, request.keepalive.is_some(), context).map_err(Failure::Refused)?;
+    if let Some(max_hold) = caller.max_hold.get().filter(|most| request.ttl > *most) {
+        return Err(Failure::Refused(format!(
+            "the ttl is above this user's max_hold ({} ms); ask for a shorter one",
+            millis(max_hold)
+        )));
+    }
     let claim = caller.claim(Class::Acquire, &locks[0].key);
+    let names = || locks.iter().map(|lock| context.name_of(&lock.key));
+    let is_counted = Cell::new(false);
+    let count_contention = || {
+        if !is_counted.replace(true) {
+            names().for_each(|name| caller.contended(name));
+        }
+    };
+    let outages = |now| -> Duration {
+        locks
+            .iter()
+            .map(|it| it.group.names.outages.total(now))
+            .sum()
+    };
+    let outages_before = outages(request.received);
     let (acquired, latency) = match request.wait.is_zero() {
         true => (
             acquire(&targets_of(locks), request, claim).await,
             &metrics.acquire_latency,
         ),
         false => {
+            let owner = Some(Rc::clone(&request.owner));
+            let _waiting = caller.begin_wait(names(), owner, request.received, context);
             let waiting = unless_dismissed(context, &metrics.waiters, async || {
-                wait(locks, request, claim).await
+                wait(locks, request, claim, &count_contention).await
             });
             (Box::pin(waiting).await?, &metrics.wait_latency)
         }
@@ -84,12 +112,28 @@ pub async fn lock(
     latency.observe(waited);
     let grant = match counted(&metrics.lock, acquired, Acquired::is_granted)? {
         Acquired::Granted(grant) => grant,
-        Acquired::Refused(_) => return Ok(Outcome::Busy),
+        Acquired::Refused(_) => {
+            count_contention();
+            return Ok(Outcome::Busy);
+        }
         Acquired::Barred(bar) => return Err(barred(bar)),
     };
     count_options(metrics, request, locks.len());
     let keep = |Lock { group, key }: &Lock<'_>| {
         caller.held.add(group, key, grant.token);
+        caller.record(|| Event {
+            fence: grant.fence,
+            owner: &request.owner,
+            waited_ms: millis(waited),
+            no_quorum_ms: millis(outages(decided).saturating_sub(outages_before).min(waited)),
+            ..event(
+                Kind::Granted,
+                context.name_of(key),
+                grant.token,
+                request.terms.id,
+                grant.lease.validity,
+            )
+        });
         if let Some(limit) = request.keepalive {
             keep_alive(group, key, grant, request.ttl, limit, Rc::clone(&caller));
         }
@@ -97,7 +141,11 @@ pub async fn lock(
     };
     let locks = locks.iter().map(keep).collect();
     Ok(Outcome::Granted {
-        held: UndeliveredGrant { grant, locks },
+        held: UndeliveredGrant {
+            grant,
+            locks,
+            caller,
+        },
         id: request.terms.id.as_ref().map(Id::text),
         waited,
     })

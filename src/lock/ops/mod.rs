@@ -6,6 +6,7 @@ mod caller;
 mod contend;
 mod extend;
 mod held;
+mod holds;
 mod inspect;
 mod lock;
 mod release;
@@ -16,6 +17,7 @@ mod take_over;
 mod wait;
 mod waiter;
 mod watch;
+mod witness;
 
 use std::rc::Rc;
 use std::time::Duration;
@@ -33,12 +35,14 @@ use take_over::{renewal_ttl, take_over};
 
 pub use attempt::Grant;
 pub use caller::{Caller, CallerState};
+pub use holds::HoldReport;
 pub use inspect::Holding;
 pub use lock::UndeliveredGrant;
 pub use release::stop_renewal;
 pub use request::{
     Action, ExtendRequest, LockRequest, MAX_NAME_BYTES, Request, ScanRequest, WatchRequest,
 };
+pub use witness::Witness;
 
 pub enum Outcome {
     Granted {
@@ -98,9 +102,7 @@ pub async fn run(
         }
         Action::Unlock(token) => {
             let was_held = match token {
-                Some((token, id)) => {
-                    release::unlock(group, key, token, id, claim(Class::Holder)).await
-                }
+                Some((token, id)) => release::unlock(group, key, token, id, &caller).await,
                 None => Ok(false),
             };
             let was_held = counted(&metrics.unlock, was_held, |was_held| *was_held)?;
@@ -114,16 +116,17 @@ pub async fn run(
         Action::Extend(token, request) => {
             Outcome::Extended(Box::pin(extend(group, key, token, request, caller)).await?)
         }
-        Action::Info => {
+        Action::Info { .. } => {
             Outcome::Info(Box::pin(inspect::inspect(group, key, claim(Class::Inspection))).await?)
         }
         Action::Watch(request) => {
+            let _waiting = caller.begin_wait([&*name], None, request.received, &group.context);
             let watch = async || watch::watch(group, key, &request, claim(Class::Inspection)).await;
             let watching = lock::unless_dismissed(&group.context, &metrics.watchers, watch);
             Outcome::Info(Box::pin(watching).await??)
         }
         Action::Break => {
-            let was_held = Box::pin(inspect::break_lock(group, key, claim(Class::Holder))).await?;
+            let was_held = Box::pin(inspect::break_lock(group, key, &caller)).await?;
             if was_held {
                 metrics.breaks.increment();
                 tracing::warn!("lock {} was broken by LOCKBREAK", quoted(&name));
@@ -136,6 +139,15 @@ pub async fn run(
             Outcome::Listed { cursor, names }
         }
     })
+}
+
+pub async fn holds(
+    masters: &MasterSet,
+    name: &[u8],
+    caller: &CallerState,
+) -> Result<(Option<Holding>, Vec<HoldReport>), Failure> {
+    let Lock { group, key } = locate(masters, name)?;
+    Ok(holds::list_holds(group, &key, caller.claim(Class::Inspection, &key)).await?)
 }
 
 fn locate<'a>(masters: &'a MasterSet, name: &[u8]) -> Result<Lock<'a>, Failure> {
@@ -161,7 +173,11 @@ async fn extend(
     let renewal = renewal.transpose().map_err(Failure::Refused)?;
     let lease = match token {
         Some(token) => {
-            let extend = async || extend::extend(group, key, token, extension).await.lease;
+            let extend = async || {
+                extend::extend(group, key, token, extension, &caller)
+                    .await
+                    .lease
+            };
             group
                 .in_turn(caller.claim(Class::Holder, key), extend)
                 .await

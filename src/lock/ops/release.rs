@@ -3,8 +3,11 @@
 use std::rc::Rc;
 use std::time::Duration;
 
+use super::caller::CallerState;
+use super::witness::event;
+use crate::history;
 use crate::lock::group::Group;
-use crate::lock::load::Claim;
+use crate::lock::load::Class;
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::Quorum;
@@ -18,14 +21,16 @@ pub async fn unlock(
     key: &Key,
     token: Token,
     id: Option<Id>,
-    claim: Claim,
+    caller: &CallerState,
 ) -> Result<bool, NoQuorum> {
     let mut is_sent = false;
     let release = async || {
         is_sent = true;
-        release(group, key, token, id, Ending::Released).await
+        release(group, key, token, id, Ending::Released, caller).await
     };
-    let was_held = group.in_turn(claim, release).await;
+    let was_held = group
+        .in_turn(caller.claim(Class::Holder, key), release)
+        .await;
     if !is_sent {
         // Masters that are away get it when they return, and a renewal must end in any case.
         let may_raise_marks = group.context.has_reached(token.fence());
@@ -44,6 +49,7 @@ pub async fn release(
     token: Token,
     id: Option<Id>,
     ending: Ending,
+    caller: &CallerState,
 ) -> Result<bool, NoQuorum> {
     let may_raise_marks = group.context.has_reached(token.fence());
     let call = send_release(group, key, token, id, ending, may_raise_marks);
@@ -67,6 +73,13 @@ pub async fn release(
     }
     if was_held == Ok(true) && ending == Ending::Released {
         group.context.leases.record_release(key, token);
+    }
+    if was_held == Ok(true) {
+        let kind = match ending {
+            Ending::Broken => history::Kind::Broken,
+            _ => history::Kind::Released,
+        };
+        caller.record(|| event(kind, group.context.name_of(key), token, id, Duration::ZERO));
     }
     was_held
 }

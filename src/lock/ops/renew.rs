@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 use super::attempt::Grant;
 use super::caller::CallerState;
 use super::extend::extend;
+use super::witness::event;
+use crate::history::Kind;
 use crate::lock::group::Group;
 use crate::lock::load::Claim;
 use crate::lock::names::{Name, OpenName};
@@ -70,36 +72,52 @@ impl Renewal {
             biased;
             () = caller.is_gone.raised() => Ok(()),
             () = context.retired.raised() => Err("a reload moved the locks".to_owned()),
-            ended = self.renew_until_over(lease) => ended,
+            ended = self.renew_until_over(lease, caller) => ended,
         };
         if let Err(cause) = ended {
             Branch::RenewalLost.reach();
             context.metrics.locks.renewals_lost.increment();
             let key = encode::quoted(self.name.key.bytes());
             tracing::warn!("KEEPALIVE lock {key} is lost, so its connection is closed: {cause}");
+            let name = context.name_of(&self.name.key);
+            caller.record(|| event(Kind::Lost, name, self.token, None, Duration::ZERO));
             caller.report_loss();
         }
         self.name.stop_renewal(self.token);
     }
 
     /// `Ok` when the lock was released, or the limit was reached.
-    async fn renew_until_over(&self, mut lease: Lease) -> Result<(), String> {
+    async fn renew_until_over(&self, mut lease: Lease, caller: &CallerState) -> Result<(), String> {
         let host = &self.group.context.host;
         let mut early = host.random_part(lease.validity / SPREAD_PART);
+        let is_limited = || caller.hold_time_left(self.token, &self.group.context) < self.ttl;
+        let mut is_last = false;
         loop {
             let span = lease.validity.min(self.ttl);
-            let due = lease.from + span / RENEW_AFTER_PART;
+            // A lease that `max_hold` has cut short cannot grow. One more try shows whether it has
+            // been released meanwhile.
+            let due = match is_last {
+                true => lease.end() - span * 2 / WARNING_PART,
+                false => lease.from + span / RENEW_AFTER_PART,
+            };
             if due >= self.stop_at {
                 return Ok(());
             }
             host.timer(due - std::mem::take(&mut early)).await;
+            let was_last = std::mem::replace(&mut is_last, is_limited());
             let mut trouble = None;
             let deadline = lease.end() - span / WARNING_PART;
             // Boxed, so that a lock that is not being renewed just now takes little room.
             match host
-                .until(deadline, Box::pin(self.renew(deadline, &mut trouble)))
+                .until(
+                    deadline,
+                    Box::pin(self.renew(deadline, &mut trouble, caller)),
+                )
                 .await
             {
+                Some(Ok(Some(_))) if was_last && is_last => {
+                    return Err("it has reached its user's max_hold".to_owned());
+                }
                 Some(Ok(Some(renewed))) => lease = renewed,
                 Some(Ok(None)) => return Ok(()),
                 Some(Err(cause)) => return Err(cause.to_owned()),
@@ -113,6 +131,7 @@ impl Renewal {
         &self,
         deadline: Instant,
         trouble: &mut Option<String>,
+        caller: &CallerState,
     ) -> Result<Option<Lease>, &'static str> {
         let host = &self.group.context.host;
         let mut pause = FIRST_RETRY_PAUSE;
@@ -129,7 +148,7 @@ impl Renewal {
                         .set(Some(now + BEHIND_FOR));
                 }
                 let extension = Extension::To(self.ttl);
-                let extended = extend(group, &self.name.key, self.token, extension).await;
+                let extended = extend(group, &self.name.key, self.token, extension, caller).await;
                 ending = extended.ending;
                 extended.lease
             };

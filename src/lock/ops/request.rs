@@ -20,7 +20,9 @@ pub enum Action {
     /// With only an id, the token is [`Token::NOBODY`].
     Unlock(Option<(Token, Option<Id>)>),
     Extend(Option<Token>, ExtendRequest),
-    Info,
+    Info {
+        is_full: bool,
+    },
     Watch(WatchRequest),
     Break,
     Scan(ScanRequest),

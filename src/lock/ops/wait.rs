@@ -27,10 +27,12 @@ const FIRST_PASS_PAUSE: Duration = Duration::from_millis(250);
 /// A waiter looks this often while its id's tombstone would last, so it cannot miss that.
 const PASSES_PER_TOMBSTONE: u32 = 4;
 
+/// `must_wait` is called, once or more, if the lock cannot be had at once.
 pub async fn wait(
     locks: &[Lock<'_>],
     request: &LockRequest,
     claim: Claim,
+    must_wait: &dyn Fn(),
 ) -> Result<Acquired, NoQuorum> {
     let has_waiters =
         |lock: &Lock| lock.group.names.with(&lock.key, |it| it.waiters.count()) > Some(0);
@@ -43,14 +45,21 @@ pub async fn wait(
         return Ok(acquired);
     }
     let (group, waiter) = (locks[0].group, Waiter::join(locks, request, claim));
+    if !waiter.came_first {
+        must_wait();
+    }
     tokio::select! {
         biased;
-        outcome = wait_in_line(group, &waiter) => outcome,
+        outcome = wait_in_line(group, &waiter, must_wait) => outcome,
         acquired = async { Box::pin(pass_the_line(group, &waiter)).await }, if !request.terms.is_plain() => Ok(acquired),
     }
 }
 
-async fn wait_in_line(group: &Group, waiter: &Waiter<'_>) -> Result<Acquired, NoQuorum> {
+async fn wait_in_line(
+    group: &Group,
+    waiter: &Waiter<'_>,
+    must_wait: &dyn Fn(),
+) -> Result<Acquired, NoQuorum> {
     let (host, request) = (&group.context.host, waiter.request);
     let deadline = request.received + request.wait;
     let mut turns = None;
@@ -93,6 +102,7 @@ async fn wait_in_line(group: &Group, waiter: &Waiter<'_>) -> Result<Acquired, No
             }
         };
         needs_ticket = true;
+        must_wait();
         if !pause.is_zero() {
             let retry_at = deadline.min(host.now() + pause);
             match turns {

@@ -1,5 +1,6 @@
 //! Gives a master that lost its data all that it may have promised, and lets it vote again.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -11,6 +12,7 @@ use crate::lock::membership::{Timed, copy_for};
 use crate::lock::quorum::{MasterId, Quorum};
 use crate::lock::simulation::{Branch, Rule};
 use crate::lock::wire::{Hold, PLACEMENT_RECORDS, millis};
+use crate::metrics::ServerMetrics;
 
 /// The longest `locks.timeout` that the settings allow.
 const LONGEST_TIMEOUT: Duration = Duration::from_secs(60);
@@ -20,6 +22,9 @@ pub async fn rejoin(group: &Group, master: MasterId) -> Result<(), Stop> {
     let (host, master) = (&group.context.host, group.master(master));
     let (began, mut target) = (host.now(), RepairLink::open(group, master).await?);
     target.claim().await?;
+    let metrics = Arc::clone(&master.backend().metrics);
+    let _shown = metrics.rejoins.hold();
+    metrics.rejoin_copied.set(0);
     let sources = open_sources(group).await?;
     let mut rejoin = Rejoin {
         group,
@@ -27,6 +32,7 @@ pub async fn rejoin(group: &Group, master: MasterId) -> Result<(), Stop> {
         target,
         sources,
         copied: 0,
+        metrics: &metrics,
     };
     rejoin.refuse_shared_keys().await?;
     rejoin.wait_for_late_votes().await?;
@@ -50,6 +56,7 @@ struct Rejoin<'a> {
     target: RepairLink,
     sources: Vec<RepairLink>,
     copied: usize,
+    metrics: &'a ServerMetrics,
 }
 
 /// One hold that is being copied.
@@ -119,6 +126,7 @@ impl Rejoin<'_> {
                 keys.retain(|_| copies.next().is_none_or(|holds| holds.is_empty()));
             }
             self.copy(keys).await?;
+            self.metrics.rejoin_copied.set(self.copied as i64);
         }
         Ok(())
     }

@@ -5,6 +5,7 @@
 
 mod connection;
 mod lookahead;
+mod recorder;
 mod replies;
 mod running_locks;
 mod scheduler;

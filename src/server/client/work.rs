@@ -50,10 +50,10 @@ pub struct Work {
 }
 
 impl Work {
-    pub fn new(locks: Rc<Locks>, replies: Rc<Replies>) -> Self {
+    pub fn new(locks: Rc<Locks>, caller: lock::Caller, replies: Rc<Replies>) -> Self {
         Self {
             locks,
-            caller: lock::Caller::default(),
+            caller,
             replies,
             scheduler: Scheduler::new(),
             blocked: None,
@@ -197,9 +197,22 @@ impl Work {
         blocked.or(self.scheduler.waiting_lock())
     }
 
-    /// Whether anything that it has taken is yet to run, or waits at a shard.
-    pub fn has_standing_work(&self) -> bool {
-        self.blocked.is_some() || self.scheduler.queued() > 0
+    #[inline]
+    pub fn caller(&self) -> &lock::Caller {
+        &self.caller
+    }
+
+    pub fn has_queued(&self) -> bool {
+        self.scheduler.queued() > 0
+    }
+
+    pub fn has_running_locks(&self) -> bool {
+        self.running_locks.count() > 0
+    }
+
+    /// At a shard.
+    pub fn is_blocked(&self) -> bool {
+        self.blocked.is_some()
     }
 
     /// Ends that request's wait, if it still waits. Call [`Self::advance`] next.

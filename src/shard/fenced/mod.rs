@@ -54,7 +54,11 @@ pub struct Fenced {
     namespace: String,
     spec: &'static Spec,
     command: Request,
+    when_stale: Option<WhenStale>,
 }
+
+/// It is given the fence that was refused.
+type WhenStale = Rc<dyn Fn(&[u8])>;
 
 impl Fenced {
     /// The command that a FENCED request carries.
@@ -91,12 +95,26 @@ impl Fenced {
             namespace: namespace.unwrap_or_default().to_owned(),
             spec,
             command,
+            when_stale: None,
         })
     }
 
     /// Of the locks.
     pub fn names(&self) -> impl Iterator<Item = &[u8]> {
         self.fences.list.iter().map(|(name, _)| &name[..])
+    }
+
+    /// `tell` gets the name and the fence of each lock that a STALE is about.
+    pub fn when_stale(&mut self, tell: impl Fn(&[u8], u64) + 'static) {
+        let fences = self.fences.list.clone();
+        self.when_stale = Some(Rc::new(move |refused| {
+            for (name, fence) in fences
+                .iter()
+                .filter(|(_, fence)| fence.as_bytes() == refused)
+            {
+                tell(name, fence.parse().unwrap_or(0));
+            }
+        }));
     }
 
     pub fn count_in(&self, forwarder: &Forwarder) {
@@ -127,6 +145,7 @@ impl Fenced {
         let metrics = Arc::clone(&forwarder.shards.metrics);
         let recipient = Rc::new(ScriptReply {
             metrics,
+            when_stale: self.when_stale.clone(),
             client: reply_to.recipient,
         });
         forwarder.send(
@@ -153,7 +172,9 @@ impl Fenced {
                 Ok(Some(reply)) => return Ok(reply),
                 Ok(None) => trips += 1,
                 Err(Stop::Refused(reply)) if redirects.follows(&reply).await? => {}
-                Err(Stop::Refused(reply)) => return Ok(counted(&forwarder.shards.metrics, reply)),
+                Err(Stop::Refused(reply)) => {
+                    return Ok(counted(&forwarder.shards.metrics, &self.when_stale, reply));
+                }
                 Err(failed) => return Err(failed),
             }
         }
@@ -244,6 +265,7 @@ impl Fenced {
 
 struct ScriptReply {
     metrics: Arc<PoolMetrics>,
+    when_stale: Option<WhenStale>,
     client: Rc<dyn Recipient>,
 }
 
@@ -252,17 +274,18 @@ impl Recipient for ScriptReply {
         let native = |reply: Bytes| match reply.starts_with(b"+:") {
             // An integer too large for Lua comes as a status.
             true => reply.slice(1..),
-            false => counted(&self.metrics, reply),
+            false => counted(&self.metrics, &self.when_stale, reply),
         };
         self.client.deliver(tag, outcome.map(native));
     }
 }
 
-fn is_stale(reply: &[u8]) -> bool {
-    reply.starts_with(b"-STALE ")
-}
-
-fn counted(metrics: &PoolMetrics, reply: Bytes) -> Bytes {
-    metrics.stale_refusals.add(is_stale(&reply).into());
+fn counted(metrics: &PoolMetrics, when_stale: &Option<WhenStale>, reply: Bytes) -> Bytes {
+    if let Some(rest) = reply.strip_prefix(b"-STALE ") {
+        metrics.stale_refusals.increment();
+        // It goes on "fence N is below".
+        let fence = rest.split(|byte| *byte == b' ').nth(1).unwrap_or_default();
+        when_stale.iter().for_each(|tell| tell(fence));
+    }
     reply
 }

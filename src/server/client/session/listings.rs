@@ -28,7 +28,6 @@ impl Session {
             let page = locks.run(scan, caller.handle()).await.frame;
             Ok(filter_page(&page, |name| user.may_lock(name)).unwrap_or(page))
         })
-        .beside_locks()
     }
 
     pub(super) fn list_own_keys(&self, spec: &'static Spec, request: Request) -> Step {

@@ -27,6 +27,8 @@ use crate::command::{self, Route, Spec};
 use crate::config::User;
 use crate::diagnosis::Client;
 use crate::resp::{Limits, Protocol, Request, encode};
+use crate::server::client::recorder::Recorder;
+use crate::server::inspection::inspect;
 use crate::server::pool::Pool;
 use crate::shard::{
     Fenced, Forwarder, Job, Refusal, Stop, Subscriber, is_plain_read, replica_forwarder,
@@ -43,6 +45,7 @@ use transaction::Transaction;
 
 pub struct Session {
     listing: Listing,
+    recorder: Rc<Recorder>,
     pool: Rc<Pool>,
     settings: Arc<config::Pool>,
     generation: u64,
@@ -101,6 +104,7 @@ impl Session {
             has_set_waker: false,
             replying: Replying::On,
             is_reply_a_push: false,
+            recorder: Rc::new(Recorder::new(&pool, &listing.client)),
             listing,
             settings,
             pool,
@@ -116,6 +120,15 @@ impl Session {
     #[inline]
     pub fn listed(&self) -> &Arc<Client> {
         &self.listing.client
+    }
+
+    pub fn recorder(&self) -> Rc<Recorder> {
+        Rc::clone(&self.recorder)
+    }
+
+    #[inline]
+    pub fn user(&self) -> &User {
+        &self.user
     }
 
     #[inline]
@@ -202,6 +215,7 @@ impl Session {
                 Ok(scan) if self.user.locks.is_some() && spec.name == "lockscan" => {
                     self.list_own_locks(scan)
                 }
+                Ok(command) if command.is_full_info() => self.inspect(request),
                 Ok(command) => Step::Lock(command),
                 Err(reply) => Step::Reply(reply),
             },
@@ -262,6 +276,7 @@ impl Session {
                 ));
             }
             Client(verb) => self.client(verb, &request)?,
+            LockHistory => self.inspect(request),
             Proxy(verb) => Step::Reply(self.diagnose(verb, &request)?),
             Tracking(verb) => self.track(verb, &request)?,
             Command(verb) => self.catalog(verb, request).beside_locks(),
@@ -314,7 +329,11 @@ impl Session {
         };
         self.sample_keys(spec, &command);
         let namespace = self.settings.locks.fence_namespace.as_deref();
-        let fenced = Fenced::new(&request, spec, command, lock::fence_clock(), namespace)?;
+        let mut fenced = Fenced::new(&request, spec, command, lock::fence_clock(), namespace)?;
+        if self.pool.history.is_on() {
+            let recorder = self.recorder();
+            fenced.when_stale(move |name, fence| recorder.stale(name, fence));
+        }
         fenced.count_in(&self.forwarder);
         let forwarder = Rc::clone(&self.forwarder);
         Ok(if fenced.is_scripted() {
@@ -322,6 +341,11 @@ impl Session {
         } else {
             Step::answer(async move { fenced.transact(&forwarder).await })
         })
+    }
+
+    fn inspect(&self, request: Request) -> Step {
+        let reply = inspect(Rc::clone(&self.pool), request.detached(), self.protocol());
+        Step::answer(async { Ok(reply.await) })
     }
 
     fn learn(&self, name: Vec<u8>, request: Request) -> Step {

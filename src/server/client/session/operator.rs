@@ -12,12 +12,14 @@ use crate::shard::{Refusal, merge};
 use crate::users;
 
 const DEFAULT_COUNT: usize = 10;
-const HELP: [&str; 6] = [
+const HELP: [&str; 8] = [
     "PROXY <subcommand> [<arg> ...]. Subcommands are:",
     "SLOWLOG GET [<count>] | LEN | RESET",
     "    The requests that took longer than slowlog_threshold, with their clients and shards.",
     "HOTKEYS [<count>]",
     "    The keys with the most requests in the last minute.",
+    "HOTLOCKS [<count>]",
+    "    The locks with the most refusals and waits in the last minute.",
     "HELP",
 ];
 
@@ -138,6 +140,9 @@ impl Session {
             (Proxy::HotKeys, _, ..=3) => hottest(&diagnosis.hot_keys, request, |key| {
                 users::may_use_key(user, key)
             })?,
+            (Proxy::HotLocks, _, ..=3) => {
+                hottest(&diagnosis.hot_locks, request, |name| user.may_lock(name))?
+            }
             (Proxy::Help, ..) => merge::array(&HELP.map(|line| format!("+{line}\r\n"))),
             _ => return Err(encode::error("ERR syntax error. Try PROXY HELP.")),
         })

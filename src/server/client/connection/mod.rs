@@ -1,5 +1,7 @@
 //! The turn of one client connection: collect answers, start what may start, read, and write once.
 
+mod orders;
+
 use std::pin::{Pin, pin};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,6 +20,7 @@ use super::turn::Turn;
 use super::work::Work;
 use crate::backend::{ReadBuffer, Stream, arrival};
 use crate::diagnosis::Stopwatch;
+use crate::lock;
 use crate::memory::{self, Account, Charge};
 use crate::metrics::clock;
 use crate::resp::{self, RequestScanner, encode};
@@ -59,6 +62,8 @@ pub struct Connection {
     unaware_through: u64,
     /// That byte is still to be found: it is the last that the socket holds.
     is_unaware: bool,
+    /// From a reload that narrows its `locks`, until the LOCKs of that time have been decided.
+    may_use_others_locks: bool,
     client_closed: bool,
     /// Why the socket failed. What the client sent still runs, as in Redis, and gets no replies.
     broken: Option<String>,
@@ -76,9 +81,10 @@ impl Connection {
         let session = Session::new(Rc::clone(&pool), peer, account.task().clone());
         let stopwatch = Stopwatch::new(Arc::clone(&pool.diagnosis), Arc::clone(session.listed()));
         let replies = Rc::new(Replies::new(pool.metrics.clone(), stopwatch));
-        pool.join(session.id(), account.task().clone());
+        let caller = lock::Caller::new(session.recorder());
+        pool.join(Arc::clone(session.listed()), caller.handle());
         Self {
-            work: Work::new(Rc::clone(&pool.locks), Rc::clone(&replies)),
+            work: Work::new(Rc::clone(&pool.locks), caller, Rc::clone(&replies)),
             pool,
             session,
             later: None,
@@ -90,6 +96,7 @@ impl Connection {
             received_bytes: 0,
             unaware_through: 0,
             is_unaware: false,
+            may_use_others_locks: false,
             client_closed: false,
             broken: None,
             ending: None,
@@ -143,6 +150,9 @@ impl Connection {
         self.obey_operators()?;
         arrival::set_server(None);
         self.is_unaware |= self.work.advance(cx).any_unknown_outcome;
+        if self.may_use_others_locks {
+            self.check_locks()?;
+        }
         let mut was_backed_up = self.replies.is_backed_up();
         let is_paused = self.read(cx, stream);
         if self.later.is_none() {
@@ -171,26 +181,6 @@ impl Connection {
         }
         self.check_patience(cx)?;
         Ok(Poll::Pending)
-    }
-
-    /// Follows a reload, CLIENT KILL and CLIENT UNBLOCK.
-    #[inline]
-    fn obey_operators(&mut self) -> Result<(), &'static str> {
-        let lost = (self.session.follow_reload()).ok_or("a reload removed its user")?;
-        let has_standing_work = || self.work.has_standing_work() || self.later.is_some();
-        let uses_locks = || self.work.holds_locks() || self.work.blocked_request().is_some();
-        if lost.of_commands && (has_standing_work() || self.session.is_listening())
-            || lost.of_locks && (has_standing_work() || uses_locks())
-        {
-            return Err("a reload took away rights that it was using");
-        }
-        if self.session.listed().is_killed() {
-            return Err("CLIENT KILL named it");
-        }
-        if let Some((number, how)) = self.session.listed().take_unblocking() {
-            self.work.unblock(number, how, self.session.protocol());
-        }
-        Ok(())
     }
 
     /// Tells whether any output has gone, and whether all has.
@@ -347,7 +337,13 @@ impl Connection {
                 self.turn.spend_on_lock(is_worker_busy());
                 self.work.add_lock(cx, request_bytes, command, is_unaware);
             }
-            Step::Reply(reply) => self.reply(reply),
+            Step::Reply(reply) => {
+                // It may be the reply to a login.
+                self.work
+                    .caller()
+                    .set_max_hold(self.session.user().max_hold);
+                self.reply(reply);
+            }
             Step::Failed(failure) => {
                 arrival::note(&failure.server);
                 self.pool.metrics.forward_errors.increment();
