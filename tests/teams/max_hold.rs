@@ -24,12 +24,12 @@ fn no_extension_through_any_proxy_goes_past_it() {
         .enumerate()
     {
         let elapsed = granted.elapsed().as_millis() as i64;
-        let validity = clients[turn % 2]
-            .call(format!("EXTEND job {token} {rest}"))
-            .int();
-        if validity == 0 {
+        let reply = clients[turn % 2].call(format!("EXTEND job {token} {rest}"));
+        // What is left at the very end may be less than the vote takes.
+        if reply == 0 || reply.contains("left no validity") {
             break;
         }
+        let validity = reply.int();
         assert!(elapsed + validity <= 4000, "{elapsed} + {validity}");
         assert!(clients[0].no_reply_yet());
     }
@@ -48,22 +48,22 @@ fn a_keepalive_holder_is_closed_before_its_lock_passes_on_unless_it_has_released
     let [mut holder, mut polite] = ["app"; 2].map(|user| log_in(&proxy, user));
     let mut next = log_in(&proxy, "ops");
     let began = Instant::now();
-    let token = polite.call("LOCK short 3000 KEEPALIVE 0").grant().token;
-    holder.call("LOCK job 3000 KEEPALIVE 0").grant();
+    let token = polite.call("LOCK short 6000 KEEPALIVE 0").grant().token;
+    holder.call("LOCK job 6000 KEEPALIVE 0").grant();
     reload(
         &proxy,
-        servers.pool(&[]) + &users(&[OPS, "app: {max_hold: 6s"]),
+        servers.pool(&[]) + &users(&[OPS, "app: {max_hold: 7s"]),
     );
     next.send("LOCK job 5000 WAIT 50000");
     wait_for_waiters(&proxy, 1);
-    wait_until("the last renewal", || began.elapsed().as_millis() > 4200);
+    wait_until("the last renewal", || began.elapsed().as_millis() > 2500);
     assert_eq!(
         log_in(&proxy, "ops").call(format!("UNLOCK short {token}")),
         1
     );
 
     next.read().grant();
-    assert!(began.elapsed().as_millis() >= 5900);
+    assert!(began.elapsed().as_millis() >= 6900);
     assert!(!holder.no_reply_yet() && holder.is_closed());
     assert!(proxy.log().contains("it has reached its user's max_hold"));
     assert_eq!(polite.call("PING"), "PONG");
