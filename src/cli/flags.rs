@@ -196,6 +196,15 @@ pub struct RunFlags {
     #[arg(long, value_name = "TIME", default_value = "0s", value_parser = duration)]
     pub wait: Duration,
 
+    /// Hold the lock together with other shared holders
+    #[arg(long, conflicts_with_all = ["permits", "once"])]
+    pub shared: bool,
+
+    /// Hold one of N permits, so that at most N commands run at once
+    #[arg(long, value_name = "N", conflicts_with = "once")]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    pub permits: Option<u16>,
+
     /// Record a success for this long, and skip the command while there is such a record
     #[arg(long, value_name = "TIME", value_parser = positive_duration)]
     pub once: Option<Duration>,

@@ -7,6 +7,7 @@ mod dev;
 mod flags;
 mod run;
 mod run_faults;
+mod run_kinds;
 mod run_once;
 mod run_retries;
 mod run_start;

@@ -11,6 +11,8 @@ pub struct Claim {
     /// False once a proxy of the first release has refused the option.
     pub sends_id: bool,
     owner: String,
+    shared: bool,
+    permits: Option<String>,
 }
 
 impl Claim {
@@ -23,6 +25,8 @@ impl Claim {
             may_be_granted: false,
             sends_id: true,
             owner: flags.owner.clone().unwrap_or_else(default_owner),
+            shared: flags.shared,
+            permits: flags.permits.map(|count| count.to_string()),
         }
     }
 
@@ -30,6 +34,12 @@ impl Claim {
         let mut options = vec!["OWNER", &self.owner];
         if self.sends_id {
             options.extend(["ID", &self.id]);
+        }
+        if self.shared {
+            options.push("SHARED");
+        }
+        if let Some(count) = &self.permits {
+            options.extend(["PERMITS", count]);
         }
         options
     }
