@@ -4,9 +4,10 @@
 //! benchmarks can run the code that ships. Any release may change any of it.
 
 mod admin;
+pub mod adopt;
 pub mod backend;
 pub mod cli;
-mod command;
+pub mod command;
 pub mod config;
 mod diagnosis;
 mod history;

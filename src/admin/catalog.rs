@@ -125,6 +125,10 @@ pub const POOL: &[Metric<PoolMetrics>] = table! {
         |p| p.locks.overloaded.get();
     Counter "lock_breaks" "Locks released by LOCKBREAK."
         |p| p.locks.breaks.get();
+    Counter "adopted_commands" "Commands, scripts and transactions run on adopted keys."
+        |p| p.locks.adopted_commands.get();
+    Counter "adopted_refusals" "Requests on adopted keys that could not be served, or had no quorum."
+        |p| p.locks.adopted_refusals.get();
     Counter "lock_heals" "Keys put back on a master after an extension."
         |p| p.locks.heals.get();
     Counter "lock_events_stored" "Lock events that the history server took."

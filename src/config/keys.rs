@@ -73,6 +73,7 @@ pub const LOCKS: Keys = Keys {
         "allow_eviction",
         "max_waiters",
         "fence_namespace",
+        "adopt",
         "history",
         "log_events",
         "auth",

@@ -40,6 +40,7 @@ impl Locks {
             allow_eviction: false,
             max_waiters: 10_000,
             fence_namespace: None,
+            adopt: Vec::new(),
             history: None,
             log_events: false,
         }
@@ -89,7 +90,7 @@ pub fn read(block: Option<&Field>, context: &mut Context) -> Result<Locks> {
         history::read(block, &default.groups, context)
     })?;
     let mut time = |time: times::Time| time.read(&section, context);
-    Ok(Locks {
+    let mut locks = Locks {
         prefix,
         rejoin,
         durable,
@@ -109,7 +110,11 @@ pub fn read(block: Option<&Field>, context: &mut Context) -> Result<Locks> {
             .read("max_waiters", |field| field.number(1..=MAX_NUMBER))?
             .map_or(default.max_waiters, |count| count as usize),
         ..default
-    })
+    };
+    if let Some(list) = section.get("adopt") {
+        locks.adopt = super::adopt::read(list, &locks, context)?;
+    }
+    Ok(locks)
 }
 
 fn master_count(groups: &[Group]) -> usize {

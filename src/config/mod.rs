@@ -4,6 +4,7 @@
 //! and the modules beside it read through `field` into the checked [`Config`].
 
 mod address;
+mod adopt;
 mod credentials;
 mod data;
 mod encoding;
@@ -32,6 +33,7 @@ mod yaml;
 
 use std::path::Path;
 
+pub use adopt::Pattern;
 pub use error::ConfigError;
 pub use flags::{endpoint_from_url, server_tls_from_files};
 pub use glob::Glob;

@@ -59,6 +59,12 @@ pub struct Data {
     pub read_from: ReadFrom,
 }
 
+impl Data {
+    pub fn has_no_shards(&self) -> bool {
+        matches!(&self.source, Source::Servers(shards) if shards.is_empty())
+    }
+}
+
 #[derive(Debug, Clone, PartialEq)]
 pub enum Source {
     /// In twemproxy's order: by name length, then bytewise. Empty in a locks-only pool.
@@ -116,6 +122,8 @@ pub struct Locks {
     pub max_waiters: usize,
     /// Keeps FENCED's marks apart from those of other pools on the same shards. It has no colon.
     pub fence_namespace: Option<String>,
+    /// A key goes by the first that it matches.
+    pub adopt: Vec<Arc<super::Pattern>>,
     pub history: Option<History>,
     pub log_events: bool,
 }

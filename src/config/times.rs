@@ -24,6 +24,7 @@ pub const SLOWLOG_THRESHOLD: Time = Time::new("slowlog_threshold", 0..=MAX_NUMBE
 pub const MAX_TTL: Time = Time::new("max_ttl", 10..=30 * DAY_MS, 999);
 pub const MAX_HOLD: Time = Time::new("max_hold", 10..=30 * DAY_MS, 999);
 pub const KEEP: Time = Time::new("keep", 1000..=45 * DAY_MS, 604_800);
+pub const DEFAULT_TTL: Time = Time::new("default_ttl", 10..=30 * DAY_MS, 999);
 pub const MASTER_TIMEOUT: Time = Time::new("timeout", 1..=MINUTE_MS, 5);
 pub const RETRY_DELAY: Time = Time::new("retry_delay", 0..=MINUTE_MS, 0);
 

@@ -47,13 +47,16 @@ mod watches;
 mod wire;
 
 pub use commands::{Command, Reply, Verb};
-pub use ops::{Caller, CallerState, HoldReport, MAX_NAME_BYTES, UndeliveredGrant, Witness};
+pub use ops::{
+    AdoptedLock, Caller, CallerState, Failure, Guess, HoldReport, MAX_NAME_BYTES, Occupant,
+    Reading, Released, UndeliveredGrant, Watched, Witness,
+};
 pub use repair::DURABLE_SETTINGS;
 pub use report::{GroupReport, MasterReport};
 pub use service::Locks;
 pub use survey::{GroupSurvey, Vote, survey};
 pub use system::fence_clock;
-pub use wire::PLACEMENT_RECORDS;
+pub use wire::{MAX_VALUE_BYTES, PLACEMENT_RECORDS};
 
 /// For the simulator and the micro-benchmarks.
 pub mod internals {

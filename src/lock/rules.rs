@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::simulation::Rule;
 use super::wire::millis;
 use crate::config::{self, RestartGuard};
 
@@ -21,6 +22,7 @@ pub struct Rules {
     pub durable: bool,
     pub allow_eviction: bool,
     pub max_waiters: usize,
+    pub adopts_keys: bool,
 }
 
 /// A span of exclusive use.
@@ -51,6 +53,7 @@ impl Rules {
             durable: locks.durable,
             allow_eviction: locks.allow_eviction,
             max_waiters: locks.max_waiters,
+            adopts_keys: !locks.adopt.is_empty(),
         }
     }
 
@@ -89,7 +92,24 @@ impl Rules {
 
     /// How long a master must have kept its data before it votes.
     pub fn guard_wait(&self) -> Duration {
-        self.with_drift(self.max_ttl)
+        self.with_drift(self.longest_life(self.adopts_keys))
+    }
+
+    /// How long keys must live to give a validity of `ttl`. An adopted key's client counts on all of it.
+    pub fn life_for(&self, ttl: Duration) -> Duration {
+        let life = (ttl + FIXED_DRIFT).div_f64(1.0 - self.drift_factor);
+        match Rule::DriftAllowance.applies() {
+            true => Duration::from_millis(millis(life) + 1),
+            false => ttl.max(2 * FIXED_DRIFT),
+        }
+    }
+
+    /// Of a hold's keys. The restart guard covers no more.
+    pub fn longest_life(&self, is_adopted: bool) -> Duration {
+        match is_adopted {
+            true => self.life_for(self.max_ttl),
+            false => self.max_ttl,
+        }
     }
 
     /// Long enough on any clock to outlast `time` on any other.
@@ -117,6 +137,7 @@ pub(super) mod tests {
         durable: false,
         allow_eviction: false,
         max_waiters: 10,
+        adopts_keys: false,
     };
 
     #[test]

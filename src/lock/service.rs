@@ -12,7 +12,10 @@ use super::context::PoolState;
 use super::host::Host;
 use super::master_set::MasterSet;
 use super::membership::Plan;
-use super::ops::{self, Action, Caller, CallerState, Failure, HoldReport, Outcome, stop_renewal};
+use super::ops::{
+    self, Action, AdoptedLock, Caller, CallerState, Failure, HoldReport, LastSeen, Outcome,
+    stop_renewal,
+};
 use super::report::GroupReport;
 use super::rules::Rules;
 use super::wire::{Ending, Operation};
@@ -30,6 +33,7 @@ pub struct Locks {
     /// Earlier placements, for as long as leases that they gave out may be live.
     retired: Rc<RefCell<Vec<Rc<MasterSet>>>>,
     is_draining: Cell<bool>,
+    last_seen: Rc<LastSeen>,
 }
 
 enum Current {
@@ -54,6 +58,7 @@ impl Locks {
             current: RefCell::new(Current::Impossible("")),
             retired: Rc::default(),
             is_draining: Cell::new(false),
+            last_seen: Rc::default(),
         });
         locks.reload(pool);
         locks
@@ -106,6 +111,21 @@ impl Locks {
         let masters = self.running();
         let groups = masters.iter().flat_map(|masters| &masters.groups);
         groups.map(|group| GroupReport::of(group)).collect()
+    }
+
+    /// For one command on an adopted key.
+    pub fn adopted(&self, name: &[u8], caller: Rc<CallerState>) -> Result<AdoptedLock, Failure> {
+        let lack = || Failure::Refused("a reload has taken this pool's masters away".to_owned());
+        AdoptedLock::new(
+            self.running().ok_or_else(lack)?,
+            name,
+            caller,
+            Rc::clone(&self.last_seen),
+        )
+    }
+
+    pub fn metrics(&self) -> &PoolMetrics {
+        &self.metrics
     }
 
     /// For an UNLOCK that may not be carried out: its lease must still run out.

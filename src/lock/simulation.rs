@@ -35,6 +35,10 @@ pub enum Rule {
     PassTheLine,
     OneArrival,
     StandAside,
+    CleanUpSparesNewer,
+    AgreedVersion,
+    ConfirmOwnHold,
+    DriftAllowance,
 }
 
 /// A rare path, which the simulator must reach.

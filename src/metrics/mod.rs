@@ -70,6 +70,9 @@ pub struct LockMetrics {
     /// Lock commands that were refused because of overload.
     pub overloaded: Counter,
     pub breaks: Counter,
+    /// Commands, scripts and transactions that were run on adopted keys.
+    pub adopted_commands: Counter,
+    pub adopted_refusals: Counter,
     /// Keys put back on a master after an extension.
     pub heals: Counter,
     /// Groups of masters that cannot grant now, summed over the workers. Ready means none.

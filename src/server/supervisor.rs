@@ -16,7 +16,7 @@ use super::dispatcher::{Dispatcher, settle_max_clients};
 use super::errands::Errands;
 use super::listener::{ListenAddress, Listener};
 use super::pool::{PoolId, PoolPlan};
-use super::trial::keeps_quorums;
+use super::trial::{keeps_quorums, moves_keys_safely};
 use super::worker::Worker;
 use crate::admin::{PoolView, Status};
 use crate::config::{self, Config};
@@ -84,6 +84,11 @@ impl Supervisor {
     pub async fn apply(&mut self, config: &Config) -> Result<()> {
         let places = places_of(config).await?;
         let predecessors = self.predecessors(config, &places);
+        for (running, new) in predecessors.iter().zip(&config.pools) {
+            if let Some(running) = running {
+                moves_keys_safely(&running.settings, new)?;
+            }
+        }
         let trials = (predecessors.iter().zip(&config.pools))
             .filter_map(|(running, new)| Some(keeps_quorums(running.as_ref()?, new)));
         try_join_all(trials).await?;

@@ -1,12 +1,46 @@
 //! Tries a reload's new addresses and credentials before the connections that work are given up.
 
 use std::collections::HashSet;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
 use super::pool::PoolPlan;
-use crate::config::{Pool, Server, Source};
+use crate::config::{Pattern, Pool, RestartGuard, Server, Source};
 use crate::lock::{Vote, survey};
+
+/// Fails if keys would move between shards and masters while their holders may be at work.
+pub fn moves_keys_safely(old: &Pool, new: &Pool) -> Result<()> {
+    let first_unmatched = |of: &Pool, among: &Pool| {
+        let is_matched = |it: &Pattern| {
+            among
+                .locks
+                .adopt
+                .iter()
+                .any(|other| other.names_the_same_locks(it))
+        };
+        let is_unsafe = |it: &&Arc<Pattern>| !it.is_paused && !is_matched(it);
+        of.locks
+            .adopt
+            .iter()
+            .find(is_unsafe)
+            .map(|it| it.text.clone())
+    };
+    // The record of the old placement then holds the new one back.
+    let has_record = [old, new]
+        .iter()
+        .all(|it| it.locks.restart_guard != RestartGuard::Off)
+        && (&old.locks.groups, &old.locks.prefix) == (&new.locks.groups, &new.locks.prefix);
+    let added = first_unmatched(new, old).filter(|_| !has_record);
+    if let Some(glob) = first_unmatched(old, new).or(added) {
+        bail!(
+            "pool {:?} could give a key that matches {glob:?} two holders. Give that pattern `paused: true` \
+             on every proxy first, and wait for its locks to end: see docs/adoption.md",
+            new.name
+        );
+    }
+    Ok(())
+}
 
 /// Fails if a group of masters has a quorum now, and would have none under `new`.
 pub async fn keeps_quorums(running: &PoolPlan, new: &Pool) -> Result<()> {
@@ -26,8 +60,9 @@ pub async fn keeps_quorums(running: &PoolPlan, new: &Pool) -> Result<()> {
         return Ok(());
     };
     // A change of placement has a pause of its own, which the operator has asked for.
-    let may_wait =
-        names(&old) != names(&groups) || running.settings.locks.prefix != new.locks.prefix;
+    let may_wait = names(&old) != names(&groups)
+        || running.settings.locks.prefix != new.locks.prefix
+        || running.settings.locks.adopt != new.locks.adopt;
     let is_usable = |vote: &&Vote| {
         // Its connections stay, so it does not matter whether a new one could be made.
         let is_kept = old

@@ -6,4 +6,4 @@ pub mod handoff;
 pub mod libraries;
 pub mod redis_benchmark;
 pub mod swarm;
-mod wire;
+pub mod wire;

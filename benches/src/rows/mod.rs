@@ -1,5 +1,6 @@
 //! What is measured, and the target for each figure.
 
+mod adoption;
 mod check;
 mod data;
 mod kinds;
@@ -73,6 +74,11 @@ pub const ALL: &[Row] = &[
     row("single", "SET and GET, one client", data::single_client),
     row("lock", "LOCK+UNLOCK, 64 clients", locks::many_clients),
     row("lock-single", "LOCK+UNLOCK, one client", locks::one_client),
+    row(
+        "adopted",
+        "SET NX and a scripted release, on adopted keys",
+        adoption::cycles,
+    ),
     row("frozen", "LOCK+UNLOCK, one master frozen", locks::frozen),
     row("handoff", "Hand-offs, 16 contenders", locks::handoffs),
     row("id", "LOCK+UNLOCK with ID, 64 clients", kinds::ids),

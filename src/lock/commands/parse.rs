@@ -148,6 +148,7 @@ fn lock(args: &mut Arguments<'_>) -> Result<LockRequest, String> {
         keepalive,
         owner,
         terms: Terms {
+            is_adopted: false,
             kind,
             permits,
             id,

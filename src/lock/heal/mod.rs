@@ -150,7 +150,9 @@ async fn vouch(group: &Group, key: &Key, token: Token) -> Option<(Rc<[u8]>, Dura
     else {
         return None;
     };
-    let left = ttl.min(rules.max_ttl).checked_sub(host.now() - asked)?;
+    let left = ttl
+        .min(rules.longest_life(token.is_adopted()))
+        .checked_sub(host.now() - asked)?;
     // Only a tenure that a quorum of masters do not exceed is true everywhere.
     let body = |answer: &Answer| match answer {
         Answer::Vouched { body, .. } if left.as_millis() > 0 => Some(Rc::clone(body)),

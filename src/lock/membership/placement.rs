@@ -68,6 +68,8 @@ impl Plan {
                 return Err("this pool has no locks.masters and no servers");
             }
         };
+        let adopted = describe_patterns(&pool.locks);
+        let placement = placement + &adopted;
         // Only the guard makes it safe for a master's name to point at another server.
         let is_by_address = pool.locks.restart_guard == RestartGuard::Off;
         let masters = groups
@@ -87,7 +89,7 @@ impl Plan {
             db,
             placement: match &chooser {
                 _ if is_pinned => placement.clone(),
-                Chooser::ByName(groups) => format!("{LAYOUT_2}, groups {}", json!(groups)),
+                Chooser::ByName(groups) => format!("{LAYOUT_2}, groups {}{adopted}", json!(groups)),
                 Chooser::ByKey(_) => format!("{LAYOUT_2}, shards {placement}"),
             },
             placement_in_layout_1: placement,
@@ -154,6 +156,15 @@ fn describe_groups(groups: &[config::Group]) -> String {
         (group.name.clone(), json!(names))
     };
     serde_json::Value::Object(groups.iter().map(describe).collect()).to_string()
+}
+
+/// Holders on the shards and on the masters do not see each other, so proxies must agree on these.
+fn describe_patterns(locks: &config::Locks) -> String {
+    let patterns = locks.adopt.iter().map(|it| [&it.text, &it.strip]);
+    match locks.adopt.is_empty() {
+        true => String::new(),
+        false => format!(", adopting {}", json!(Vec::from_iter(patterns))),
+    }
 }
 
 fn describe_shards(scheme: Scheme, shards: &[config::Server]) -> String {

@@ -140,7 +140,9 @@ impl Standing {
             Self::Waiting { .. } | Self::NeedsEveryGroup | Self::NeedsMoreMasters(_) => {
                 "bring up the unreachable masters"
             }
-            Self::OtherPlacement { .. } => "give every proxy the same groups and master names",
+            Self::OtherPlacement { .. } => {
+                "give every proxy the same groups and master names, and the same locks.adopt"
+            }
             Self::LocksMoved { .. } => "wait, or have the holders UNLOCK",
         })
     }

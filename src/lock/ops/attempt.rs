@@ -80,7 +80,9 @@ impl<'a> Attempt<'a> {
             targets,
             request,
             // A reload may have lowered `max_ttl` while this waited, and the guard covers no more.
-            ttl: request.ttl.min(context.rules.get().max_ttl),
+            ttl: request
+                .ttl
+                .min(context.rules.get().longest_life(request.terms.is_adopted)),
             timeout: context.rules.get().timeout_for(request.ttl),
             token: token.on_terms(&request.terms, seat),
             asked: now,
@@ -272,6 +274,10 @@ impl Drop for Attempt<'_> {
                 let release = match self.request.terms.id {
                     Some(id) if !Rule::OwnHoldForRepeat.applies() => {
                         Operation::release_id(key, token, token.fence(), id, self.timeout)
+                    }
+                    // Its client may have found it there, and been given a new ttl.
+                    _ if token.is_adopted() && Rule::CleanUpSparesNewer.applies() => {
+                        Operation::release_up_to(key, token, token.fence(), 0)
                     }
                     _ => Operation::release(key, token, token.fence()),
                 };

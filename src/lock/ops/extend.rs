@@ -37,7 +37,12 @@ pub async fn extend(
         let asked = group.await_quorum(context.rules.get().timeout).await?;
         let rules = context.rules.get();
         let deadline = asked + rules.timeout;
-        let at_most = rules.max_ttl.min(caller.hold_time_left(token, context));
+        let longest = rules.longest_life(token.is_adopted());
+        let at_most = match extension {
+            // Its client cannot learn of a cut, and was refused if there would be one.
+            Extension::Versioned { .. } => longest,
+            _ => longest.min(caller.hold_time_left(token, context)),
+        };
         let call = group.ask(Operation::extend(key, token, extension, at_most));
         let verdict = group.verdict(&call, deadline, tally::extend).await;
         ending = Ending::among(&call.answers());
@@ -46,8 +51,15 @@ pub async fn extend(
             Extend::Won(ttl) => {
                 let now = group.decide_in_time(asked, rules.timeout)?;
                 // A key that outlives `max_ttl` is not covered by the restart guard.
-                let ttl = ttl.min(rules.max_ttl);
-                let lease = rules.lease(ttl, asked, now);
+                let ttl = ttl.min(longest);
+                let mut lease = rules.lease(ttl, asked, now);
+                if matches!(extension, Extension::Versioned { .. }) {
+                    // Its client may ask for a ttl that is over before it is answered.
+                    lease.get_or_insert(Lease {
+                        from: now,
+                        validity: Duration::ZERO,
+                    });
+                }
                 if lease.is_none() && rules.validity(ttl, Duration::ZERO).is_some() {
                     // The keys were lengthened, so 0 would not be true.
                     return Err(too_slow(now - asked));

@@ -10,7 +10,7 @@ use super::acquire::acquire;
 use super::attempt::{Grant, Lock, targets_of};
 use super::caller::CallerState;
 use super::contend::{Acquired, Bar};
-use super::release::send_release;
+use super::release::{Reach, send_release};
 use super::renew::keep_alive;
 use super::request::LockRequest;
 use super::wait::wait;
@@ -21,7 +21,7 @@ use crate::lock::context::Context;
 use crate::lock::group::{Group, locks_moved};
 use crate::lock::load::Class;
 use crate::lock::names::NoQuorum;
-use crate::lock::wire::{Ending, HoldKind, Id, Key, millis};
+use crate::lock::wire::{Ending, HoldKind, Id, Key, Label, millis};
 use crate::metrics::{Gauge, LockMetrics};
 
 /// For each pool. Each costs a task and about a kilobyte.
@@ -50,7 +50,14 @@ impl Drop for UndeliveredGrant {
             // Not by its id: a repeat may have been granted to the same client.
             let token = self.grant.token;
             group.context.leases.record_release(key, token);
-            send_release(group.latest(), key, token, None, Ending::Released, true);
+            send_release(
+                group.latest(),
+                key,
+                token,
+                Reach::Token,
+                Ending::Released,
+                true,
+            );
             let name = group.context.name_of(key);
             (self.caller).record(|| event(Kind::Released, name, token, None, Duration::ZERO));
         }
@@ -68,12 +75,10 @@ pub async fn lock(
     if context.draining.is_raised() {
         return Err(shutting_down());
     }
-    check_lease(request.ttl, request.keepalive.is_some(), context).map_err(Failure::Refused)?;
-    if let Some(max_hold) = caller.max_hold.get().filter(|most| request.ttl > *most) {
-        return Err(Failure::Refused(format!(
-            "the ttl is above this user's max_hold ({} ms); ask for a shorter one",
-            millis(max_hold)
-        )));
+    // An adopted key's ttl was checked before the allowance for drift was added.
+    if !request.terms.is_adopted {
+        check_lease(request.ttl, request.keepalive.is_some(), context).map_err(Failure::Refused)?;
+        check_max_hold(request.ttl, &caller)?;
     }
     let claim = caller.claim(Class::Acquire, &locks[0].key);
     let names = || locks.iter().map(|lock| context.name_of(&lock.key));
@@ -123,7 +128,7 @@ pub async fn lock(
         caller.held.add(group, key, grant.token);
         caller.record(|| Event {
             fence: grant.fence,
-            owner: &request.owner,
+            owner: Label::owner_in(&request.owner, grant.token),
             waited_ms: millis(waited),
             no_quorum_ms: millis(outages(decided).saturating_sub(outages_before).min(waited)),
             ..event(
@@ -149,6 +154,16 @@ pub async fn lock(
         id: request.terms.id.as_ref().map(Id::text),
         waited,
     })
+}
+
+pub fn check_max_hold(ttl: Duration, caller: &CallerState) -> Result<(), Failure> {
+    match caller.max_hold.get().filter(|most| ttl > *most) {
+        None => Ok(()),
+        Some(max_hold) => Err(Failure::Refused(format!(
+            "the ttl is above this user's max_hold ({} ms); ask for a shorter one",
+            millis(max_hold)
+        ))),
+    }
 }
 
 pub fn check_lease(length: Duration, is_renewed: bool, context: &Context) -> Result<(), String> {

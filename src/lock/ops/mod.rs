@@ -1,6 +1,7 @@
 //! Carries out a request, from its checks to a typed outcome. Nothing here knows of RESP.
 
 mod acquire;
+mod adopted;
 mod attempt;
 mod caller;
 mod contend;
@@ -33,6 +34,7 @@ use crate::resp::encode::quoted;
 use attempt::Lock;
 use take_over::{renewal_ttl, take_over};
 
+pub use adopted::{AdoptedLock, Guess, LastSeen, Occupant, Reading, Released, Watched};
 pub use attempt::Grant;
 pub use caller::{Caller, CallerState};
 pub use holds::HoldReport;

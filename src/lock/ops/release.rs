@@ -16,6 +16,31 @@ use crate::lock::quorum::tally::{self, Release};
 use crate::lock::simulation::{Branch, Rule};
 use crate::lock::wire::{Answer, Ending, Id, Key, Operation, Token};
 
+/// What a release ends.
+#[derive(Clone, Copy)]
+pub enum Reach {
+    Token,
+    /// All of the id's holds.
+    Id(Id),
+    /// An adopted hold, on the masters where its version is no higher.
+    UpToVersion(u64),
+}
+
+impl Reach {
+    fn id(self) -> Option<Id> {
+        match self {
+            Self::Id(id) => Some(id),
+            _ => None,
+        }
+    }
+}
+
+impl From<Option<Id>> for Reach {
+    fn from(id: Option<Id>) -> Self {
+        id.map_or(Self::Token, Self::Id)
+    }
+}
+
 pub async fn unlock(
     group: &Group,
     key: &Key,
@@ -34,7 +59,14 @@ pub async fn unlock(
     if !is_sent {
         // Masters that are away get it when they return, and a renewal must end in any case.
         let may_raise_marks = group.context.has_reached(token.fence());
-        send_release(group, key, token, id, Ending::Released, may_raise_marks);
+        send_release(
+            group,
+            key,
+            token,
+            id.into(),
+            Ending::Released,
+            may_raise_marks,
+        );
     }
     was_held
 }
@@ -51,8 +83,25 @@ pub async fn release(
     ending: Ending,
     caller: &CallerState,
 ) -> Result<bool, NoQuorum> {
+    release_in_detail(group, key, token, id.into(), ending, caller)
+        .await
+        .0
+}
+
+/// Also gives the call, with the masters' answers.
+///
+/// The token is input, so nothing that lasts is written for it until a master has shown it to be
+/// genuine. What had to be held back for that follows the verdict.
+pub async fn release_in_detail(
+    group: &Group,
+    key: &Key,
+    token: Token,
+    reach: Reach,
+    ending: Ending,
+    caller: &CallerState,
+) -> (Result<bool, NoQuorum>, Rc<Call>) {
     let may_raise_marks = group.context.has_reached(token.fence());
-    let call = send_release(group, key, token, id, ending, may_raise_marks);
+    let call = send_release(group, key, token, reach, ending, may_raise_marks);
     let was_held = await_release(group, &call).await;
     group.cancel(token, &call);
     let is_genuine = call.answers().iter().any(Answer::is_done);
@@ -66,10 +115,10 @@ pub async fn release(
     }
     if was_healed && Rule::ReleaseAgainIfHealed.applies() {
         Branch::ReleasedWhileHealed.reach();
-        group.ask(operation(group, key, token, id, token.fence()));
+        group.ask(operation(group, key, token, reach, token.fence()));
     } else if is_genuine && !may_raise_marks && Rule::ReleaseAgainIfAhead.applies() {
         Branch::ReleasedAheadOfClock.reach();
-        group.ask(operation(group, key, token, id, token.fence()));
+        group.ask(operation(group, key, token, reach, token.fence()));
     }
     if was_held == Ok(true) && ending == Ending::Released {
         group.context.leases.record_release(key, token);
@@ -79,16 +128,24 @@ pub async fn release(
             Ending::Broken => history::Kind::Broken,
             _ => history::Kind::Released,
         };
-        caller.record(|| event(kind, group.context.name_of(key), token, id, Duration::ZERO));
+        caller.record(|| {
+            event(
+                kind,
+                group.context.name_of(key),
+                token,
+                reach.id(),
+                Duration::ZERO,
+            )
+        });
     }
-    was_held
+    (was_held, call)
 }
 
 pub fn send_release(
     group: &Group,
     key: &Key,
     token: Token,
-    id: Option<Id>,
+    reach: Reach,
     ending: Ending,
     may_raise_marks: bool,
 ) -> Rc<Call> {
@@ -96,11 +153,11 @@ pub fn send_release(
     group.names.with(key, |name| {
         name.wake_up.notify_one();
         token.seat().inspect(|seat| name.seats.note_freed(*seat));
-        id.inspect(|id| name.waiters.call_id(id.tag));
+        reach.id().inspect(|id| name.waiters.call_id(id.tag));
     });
     stop_renewal(group, key, token, ending);
     let fence = if may_raise_marks { token.fence() } else { 0 };
-    let release = operation(group, key, token, id, fence);
+    let release = operation(group, key, token, reach, fence);
     if needs_tombstone(token, ending) {
         return group.ask(release);
     }
@@ -134,12 +191,13 @@ pub async fn await_release(group: &Group, call: &Call) -> Result<bool, NoQuorum>
     }
 }
 
-fn operation(group: &Group, key: &Key, token: Token, id: Option<Id>, fence: u64) -> Operation {
-    match id {
-        Some(id) => {
+fn operation(group: &Group, key: &Key, token: Token, reach: Reach, fence: u64) -> Operation {
+    match reach {
+        Reach::Id(id) => {
             Operation::release_id(key, token, fence, id, group.context.rules.get().id_life())
         }
-        None => Operation::release(key, token, fence),
+        Reach::UpToVersion(version) => Operation::release_up_to(key, token, fence, version),
+        Reach::Token => Operation::release(key, token, fence),
     }
 }
 

@@ -12,7 +12,8 @@ use crate::lock::wire::{Extension, Key};
 
 /// What the renewals will set the lease to. The error names the rule that it breaks.
 pub fn renewal_ttl(group: &Group, extension: Extension) -> Result<Duration, String> {
-    let (Extension::By(ttl) | Extension::To(ttl)) = extension;
+    let (Extension::By(ttl) | Extension::To(ttl) | Extension::Versioned { life: ttl, .. }) =
+        extension;
     let ttl = ttl.min(group.context.rules.get().max_ttl);
     check_lease(ttl, true, &group.context).map(|()| ttl)
 }

@@ -24,6 +24,8 @@ pub enum Answer {
     },
     /// Not with this token.
     NotHeld,
+    /// To a release: the hold is here, with a higher version than it named.
+    Newer,
     Held {
         holder: u64,
         /// `None` for a key with no expiry.
@@ -165,6 +167,7 @@ impl Answer {
         use Value::{Array, BulkString, Integer};
         let parts = match value {
             BulkString(word) if word == b"not held" => return Some(Self::NotHeld),
+            BulkString(word) if word == b"newer" => return Some(Self::Newer),
             BulkString(word) if word == b"no vote" => return Some(Self::NoVote),
             BulkString(word) if word == b"queued" => return Some(Self::Queued),
             BulkString(word) if word == b"low" => return Some(Self::LowFence),

@@ -7,7 +7,8 @@
 --   how many releases it has, and how many of those, which come first, are of an id;
 --   how many exclusive acquires it has, and how many of those have an id;
 --   the releases' keys, and the tombstones of the acquires' ids;
---   each release's token with '|', bucket and fence, and for an id its tombstone and life;
+--   each release's token with '|' and perhaps a version, bucket and fence, and for an id its
+--   tombstone and life;
 --   each acquire's key, bucket, value, fence and ttl, by rising fence;
 --   each other operation's key, bucket, name in lines.lua or holds.lua, count of arguments,
 --   and arguments.
@@ -111,8 +112,11 @@ for run = 2, #ARGV do
     local key, value, head = input[6 + release], values[3 + release], input[at]
     local is_held, answer = value and find(value, head, 1, true) == 1, nil
     local id_ended, is_removed, had_others = release <= with_id and input[at + 3], false, false
+    local is_newer
+    if not is_held and value and #head > 41 then
+      is_removed, is_held, is_newer = sharing().release_up_to(key, value, head)
     -- A reservation has the random part of its token, but perhaps not the fence.
-    if is_held or value and string.sub(value, 17, 41) == string.sub(head, 17, 40) .. '?' then
+    elseif is_held or value and string.sub(value, 17, 41) == string.sub(head, 17, 40) .. '?' then
       doomed[#doomed + 1], is_removed = key, true
     elseif value and (id_ended or find(value, '^redlock%-proxy:holds:')) then
       local id = id_ended and string.sub(id_ended, 24, 47)
@@ -132,7 +136,7 @@ for run = 2, #ARGV do
         highest = highest > fence and highest or fence
       end
       state = state or call('HMGET', STATE, voter, 'top')
-      answer = (voter == '' or state[1]) and 'not held' or 'no vote'
+      answer = (voter == '' or state[1]) and (is_newer and 'newer' or 'not held') or 'no vote'
     end
     if id_ended then
       local life = input[at + 4]
@@ -149,8 +153,8 @@ for run = 2, #ARGV do
       end
       at = at + 2
     end
-    if had_others
-      or values[2] and answer ~= 'no vote' and call('EXISTS', ANY_HEAL .. ':' .. head .. key) == 1
+    if had_others or values[2] and answer ~= 'no vote' and not is_newer
+      and call('EXISTS', ANY_HEAL .. ':' .. string.sub(head, 1, 41) .. key) == 1
     then
       answer = { 'healed', (is_held or had_others) and 1 or 0 }
     end

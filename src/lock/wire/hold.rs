@@ -1,5 +1,6 @@
 //! A hold as one master stores it.
 
+use super::label::Label;
 use super::terms::{TAG_LENGTH, TENURE_LENGTH};
 use super::token::Token;
 
@@ -11,8 +12,8 @@ pub const SEVERAL_HOLDS: &[u8] = b"redlock-proxy:holds:";
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Hold {
     pub token: Token,
-    /// Its terms, and then its owner. Masters' copies differ only in the tenure, so the greatest
-    /// has the highest of those.
+    /// Its terms, and then its owner. Masters' copies differ only in the tenure or a label's
+    /// version, so the greatest has the highest of those.
     pub body: Vec<u8>,
     /// Otherwise it is a copy, which blocks rivals but cannot be extended.
     pub is_confirmed: bool,
@@ -21,13 +22,21 @@ pub struct Hold {
 impl Hold {
     /// `None` for a foreign value, and for a reservation, which is nobody's lock.
     pub fn parse(value: &[u8]) -> Option<Self> {
+        let (token, body, is_confirmed) = Self::split(value)?;
+        let body = body.to_vec();
+        Some(Self {
+            token,
+            body,
+            is_confirmed,
+        })
+    }
+
+    /// The same, with nothing copied.
+    pub fn split(value: &[u8]) -> Option<(Token, &[u8], bool)> {
         let (token, rest) = value.split_at_checked(TOKEN_LENGTH)?;
         let after_revision = rest.strip_prefix(b"?").map(|it| it.get(REVISION_LENGTH..));
-        Some(Self {
-            token: Token::parse(token)?,
-            body: (after_revision.unwrap_or(Some(rest))?.strip_prefix(b"|")?).to_vec(),
-            is_confirmed: after_revision.is_none(),
-        })
+        let body = after_revision.unwrap_or(Some(rest))?.strip_prefix(b"|")?;
+        Some((Token::parse(token)?, body, after_revision.is_none()))
     }
 
     pub fn value(&self) -> Vec<u8> {
@@ -50,7 +59,8 @@ impl Hold {
     }
 
     pub fn owner(&self) -> &[u8] {
-        (self.body.get(self.token.terms_length()..)).unwrap_or_default()
+        let stored = self.body.get(self.token.terms_length()..);
+        Label::owner_in(stored.unwrap_or_default(), self.token)
     }
 
     /// The fence that it has inherited on this master, or else its own.

@@ -81,13 +81,24 @@ local function find_hold(key, token)
   return value, left, holds
 end
 
-function operations.extend(key, _, token, more, at_least, at_most)
+-- The last two are for an adopted hold, whose version follows its token.
+function operations.extend(key, _, token, more, at_least, at_most, version, shortens_up_to)
   local value, left, holds = find_hold(key, token)
   if not value then
     return left
+  elseif version then
+    local old = string.sub(value, 42, 57)
+    left = shortens_up_to and old <= shortens_up_to and 0 or left
+    value = token .. '|' .. (old > version and old or version) .. string.sub(value, 58)
+    allow_writes_when_full()
   end
   local ttl = math.max(left, math.min(math.max(left + more, at_least), at_most))
-  if holds then
+  if version then
+    local failure = store(key, holds, value, ttl)
+    if failure then
+      return { 'failed', 0, failure }
+    end
+  elseif holds then
     store(key, holds, value, ttl)
   else
     call('PEXPIRE', key, ttl)

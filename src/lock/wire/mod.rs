@@ -3,6 +3,7 @@
 mod answer;
 mod batch;
 mod hold;
+mod label;
 mod operation;
 mod probe;
 mod terms;
@@ -13,6 +14,7 @@ use std::time::Duration;
 pub use answer::{Answer, Ending, Page, Seats, Sighting, holds_in, mark_in};
 pub use batch::{Batch, BatchReply};
 pub use hold::{Hold, SEVERAL_HOLDS};
+pub use label::{Label, MAX_VALUE_BYTES};
 pub use operation::{Extension, NewHold, Operation, Place, Purpose, Revision, Scope, Ticket};
 pub use probe::{Contact, History, LAYOUT_2, ListClaim, Mode, Probe, RecordClaim, Report, Role};
 pub use terms::{HoldKind, Id, MAX_PERMITS, Tag, Terms};

@@ -5,6 +5,7 @@ use std::time::Duration;
 use smallvec::{SmallVec, smallvec};
 
 use super::answer::Ending;
+use super::label::Label;
 use super::millis;
 use super::terms::{HoldKind, Id, in_hex};
 use super::token::{Key, Token};
@@ -13,6 +14,12 @@ use super::token::{Key, Token};
 pub enum Extension {
     By(Duration),
     To(Duration),
+    /// For an adopted hold, whose version it raises. Above `shortens_up_to` it only lengthens.
+    Versioned {
+        life: Duration,
+        version: u64,
+        shortens_up_to: Option<u64>,
+    },
 }
 
 /// A place in line, held for the first of a worker's waiters.
@@ -166,10 +173,22 @@ impl Operation {
 
     /// A master that finds no key raises its mark to `fence`.
     pub fn release(key: &Key, token: Token, fence: u64) -> Self {
+        Self::release_if(key, token, fence, b"")
+    }
+
+    /// Spares an adopted hold whose version is higher.
+    pub fn release_up_to(key: &Key, token: Token, fence: u64, version: u64) -> Self {
+        Self::release_if(key, token, fence, &Label::start(version))
+    }
+
+    fn release_if(key: &Key, token: Token, fence: u64, version: &[u8]) -> Self {
         let mut release = Self::empty(Class::Release, key);
         release.split = release.packed.text(key.bytes()).0.len();
         let (packed, bucket) = (&mut release.packed, release.bucket.into());
-        packed.text(token.value_head()).number(bucket).number(fence);
+        packed
+            .pieces(&[&token.value_head(), version])
+            .number(bucket)
+            .number(fence);
         release
     }
 
@@ -209,14 +228,23 @@ impl Operation {
     pub fn extend(key: &Key, token: Token, extension: Extension, max_ttl: Duration) -> Self {
         let (more, at_least) = match extension {
             Extension::By(time) => (time, Duration::ZERO),
-            Extension::To(time) => (Duration::ZERO, time),
+            Extension::To(time) | Extension::Versioned { life: time, .. } => (Duration::ZERO, time),
         };
-        let args = [
+        let mut args: SmallVec<[_; 6]> = smallvec![
             Arg::Token(token),
             Arg::Millis(more),
             Arg::Millis(at_least),
             Arg::Millis(max_ttl),
         ];
+        if let Extension::Versioned {
+            version,
+            shortens_up_to,
+            ..
+        } = extension
+        {
+            // Versions are written as fences are.
+            args.extend([version].into_iter().chain(shortens_up_to).map(Arg::Fence));
+        }
         Self {
             extends_to: Some(at_least),
             ..Self::named("extend", key, &args)

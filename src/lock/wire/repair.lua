@@ -107,8 +107,10 @@ function steps.demote()
   for at = FIRST, #ARGV, 3 do
     local holds = several.open(ARGV[at], call('MGET', ARGV[at])[1])
     local hold = holds and several.find(holds, ARGV[at + 1])
-    local failure = hold and hold.value == ARGV[at + 1]
-      and several.put(holds, ARGV[at + 2], math.max(hold.left, 1))
+    -- An adopted hold keeps the version that it has by now.
+    local copy = hold and string.sub(hold.value, 1, 41) == string.sub(ARGV[at + 1], 1, 41)
+      and string.sub(ARGV[at + 2], 1, 65) .. string.sub(hold.value, 41)
+    local failure = copy and several.put(holds, copy, math.max(hold.left, 1))
     if failure then
       return { err = failure }
     end

@@ -121,4 +121,20 @@ function sharing.release(key, stored, head, id)
   return true, was_held, had_others
 end
 
+-- Ends an adopted hold, unless its version is above the one that follows the token in `head`.
+-- Returns whether it did, whether that was more than a reservation, and whether it spared one.
+function sharing.release_up_to(key, stored, head)
+  local holds = several.open(key, stored)
+  local hold = holds and several.find(holds, head)
+  if not hold then
+    return false
+  end
+  local version = not hold.is_reservation and sub(string.match(hold.value, '|(%d*)'), 1, 16)
+  if version and version > sub(head, 42) then
+    return false, false, true
+  end
+  several.remove(holds, { hold })
+  return true, not hold.is_reservation
+end
+
 return sharing

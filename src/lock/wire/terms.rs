@@ -24,6 +24,8 @@ pub struct Terms {
     pub permits: u16,
     pub id: Option<Id>,
     pub holder: Option<Tag>,
+    /// It came through an adopted key, and has a label in place of its owner.
+    pub is_adopted: bool,
 }
 
 /// Stands for an ID or a HOLDER on the masters. It gives no right to a lock.

@@ -19,6 +19,7 @@ const ID_FLAG: u8 = 2;
 const HOLDER_FLAG: u8 = 4;
 const SHARED_FLAG: u8 = 0x10;
 const PERMIT_FLAG: u8 = 0x20;
+const ADOPTED_FLAG: u8 = 0x40;
 
 /// `<prefix><name>`.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -68,6 +69,7 @@ impl Token {
     /// `seat` counts only for a permit.
     pub fn on_terms(mut self, terms: &Terms, seat: u16) -> Self {
         self.0[0] |= terms.id.map_or(0, |_| ID_FLAG) | terms.holder.map_or(0, |_| HOLDER_FLAG);
+        self.0[0] |= if terms.is_adopted { ADOPTED_FLAG } else { 0 };
         match terms.kind {
             HoldKind::Exclusive => {}
             HoldKind::Shared => self.0[0] |= SHARED_FLAG,
@@ -137,9 +139,13 @@ impl Token {
         self.has(HOLDER_FLAG)
     }
 
+    pub fn is_adopted(&self) -> bool {
+        self.has(ADOPTED_FLAG)
+    }
+
     /// Whether its hold stands beside no other.
     pub fn is_plain(&self) -> bool {
-        !self.has(!KEEPALIVE_FLAG)
+        !self.has(!(KEEPALIVE_FLAG | ADOPTED_FLAG))
     }
 
     pub fn kind(&self) -> HoldKind {

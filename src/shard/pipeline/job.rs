@@ -2,6 +2,9 @@
 
 use std::rc::Rc;
 
+use bytes::Bytes;
+use futures::future::LocalBoxFuture;
+
 use super::parts;
 use crate::backend::{Framing, ReplyTo};
 use crate::command::{Route, Spec};
@@ -22,6 +25,7 @@ enum Kind {
     Plain(&'static Spec, Request),
     Blocking(&'static Spec, Request),
     Fenced(Box<Fenced>),
+    Elsewhere(LocalBoxFuture<'static, Bytes>),
 }
 
 impl Job {
@@ -60,6 +64,21 @@ impl Job {
         }
     }
 
+    /// A command that no shard answers, but that keeps its order among theirs. As on a shard, it runs
+    /// to its end even if its client leaves.
+    pub fn elsewhere(
+        forwarder: Rc<Forwarder>,
+        reply: LocalBoxFuture<'static, Bytes>,
+        alone: bool,
+    ) -> Self {
+        let kind = Kind::Elsewhere(reply);
+        Self {
+            forwarder,
+            kind,
+            alone,
+        }
+    }
+
     pub fn runs_alone(&self) -> bool {
         self.alone
     }
@@ -78,6 +97,9 @@ impl Job {
         match self.kind {
             Kind::Plain(spec, request) => forward(&self.forwarder, spec, &request, reply_to),
             Kind::Fenced(fenced) => fenced.send(&self.forwarder, reply_to),
+            Kind::Elsewhere(reply) => {
+                tokio::task::spawn_local(async move { reply_to.deliver(Ok(reply.await)) });
+            }
             Kind::Blocking(spec, request) => {
                 return Some(Blocked::start(self.forwarder, spec, request, reply_to));
             }

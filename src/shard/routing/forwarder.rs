@@ -95,8 +95,8 @@ impl Forwarder {
         }
     }
 
-    /// For a command on a dedicated connection, where the server does not track what it reads.
-    pub(in crate::shard) fn runs_untracked(&self, spec: &Spec, request: &Request) {
+    /// For a command on a dedicated connection or an adopted key: no server tracks what it reads.
+    pub fn runs_untracked(&self, spec: &Spec, request: &Request) {
         if let Some(tracker) = &self.links.tracker {
             tracker.invalidate_reads(spec, request, self.links.is_caching_set);
         }

@@ -69,14 +69,14 @@ class Bed(ExitStack):
         command = [redis_program(), "--port", port, "--dir", self.folder, *options]
         return self._start(Server(command, port))
 
-    def proxy(self, shards=1, locks=None, **settings):
-        """With three lock masters. `settings` and `locks` add to the pool's."""
+    def proxy(self, shards=1, locks=None, masters=3, **settings):
+        """`settings` and `locks` add to the pool's."""
         port = self._reserve_port()
         config = self.folder / f"{port}.yml"
         command = ["redlock-proxy", "-c", config, "-s", self._reserve_port()]
         proxy = Proxy(command, port)
         proxy.shards = [self.redis() for _ in range(shards)]
-        proxy.masters = [self.redis() for _ in range(3)]
+        proxy.masters = [self.redis() for _ in range(masters)]
         addresses = [master.address for master in proxy.masters]
         pool = {
             "listen": proxy.address,

@@ -1,5 +1,6 @@
 //! What each request means, given what the client has said so far.
 
+mod adoption;
 mod catalog;
 mod clients;
 mod info;
@@ -35,6 +36,7 @@ use crate::shard::{
 };
 use crate::users::Narrowing;
 use crate::{config, lock};
+use adoption::Adoption;
 use clients::{Listing, Replying};
 use login::Login;
 use permission::Permission;
@@ -67,6 +69,8 @@ pub struct Session {
     /// The next command for a master must wait for such a read, which could otherwise see its effect.
     has_read_from_replica: bool,
     transaction: Transaction,
+    /// Set once it has used an adopted key.
+    adoption: Option<Box<Adoption>>,
     subscriber: Option<Box<Subscriber>>,
     tracking: Option<Box<Tracking>>,
     /// Whether its inbox knows whom to wake.
@@ -99,6 +103,7 @@ impl Session {
             forwarder,
             has_changed_forwarder: false,
             transaction: Transaction::default(),
+            adoption: None,
             subscriber: None,
             tracking: None,
             has_set_waker: false,
@@ -181,6 +186,9 @@ impl Session {
             _ => None,
         };
         match permission {
+            Permission::Allowed(spec) if let Some(concern) = self.concern(spec, &request) => {
+                self.adopt(concern, spec, request)
+            }
             Permission::Allowed(spec) if may_ask && self.must_await_shards(spec) => {
                 let shards = Rc::clone(self.forwarder.shards());
                 Step::later(async move { shards.ready().await }, |session, ()| {

@@ -5,19 +5,22 @@ use std::rc::Rc;
 use bytes::Bytes;
 
 use super::{Session, Step, listings};
+use crate::adopt::Call;
 use crate::command::{self, Route, Spec, Transaction as Verb};
 use crate::resp::{Request, encode};
 use crate::shard::{QueuedCommands, Refusal, Watch};
 
-const QUEUED: Bytes = Bytes::from_static(b"+QUEUED\r\n");
+pub(super) const QUEUED: Bytes = Bytes::from_static(b"+QUEUED\r\n");
 
 #[derive(Default)]
 pub struct Transaction {
     /// Set from MULTI on.
     queued: Option<Box<QueuedCommands>>,
     watch: Option<Box<Watch>>,
+    /// In place of those two, for a transaction on an adopted key.
+    pub(super) call: Option<Box<Call>>,
     /// A queued command or a WATCH was refused, so EXEC must run nothing.
-    has_failed: bool,
+    pub(super) has_failed: bool,
 }
 
 impl Transaction {
@@ -33,6 +36,10 @@ impl Transaction {
 
     pub fn is_watching(&self) -> bool {
         self.watch.is_some()
+    }
+
+    pub fn uses_shards(&self) -> bool {
+        self.is_watching() || self.queued().is_some_and(|count| count > 0)
     }
 
     /// For a command that has been refused.
@@ -67,6 +74,7 @@ impl Session {
                 queued: Some(queued),
                 watch,
                 has_failed: false,
+                ..
             } = &mut self.transaction
             else {
                 return Ok(());
