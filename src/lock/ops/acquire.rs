@@ -38,7 +38,7 @@ pub async fn acquire(
         Turn::Answered(Ok(())) if terms.party().is_some() => {
             let place = Place::Last;
             let targets = [Target { place, ..*target }];
-            Box::pin(try_once(&targets, request, claim)).await
+            Box::pin(try_some_times(&targets, request, claim)).await
         }
         Turn::Answered(answer) => {
             Branch::AnsweredByHead.reach();
@@ -56,7 +56,7 @@ pub fn try_once(
     (targets[0].group).in_turn(claim, async move || contend(targets, request).await)
 }
 
-async fn try_some_times(
+pub async fn try_some_times(
     targets: &[Target<'_>],
     request: &LockRequest,
     claim: Claim,

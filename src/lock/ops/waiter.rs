@@ -10,7 +10,7 @@ use futures::future::{maybe_done, select_all};
 use smallvec::SmallVec;
 use tokio::sync::MutexGuard;
 
-use super::acquire::{as_head, try_once};
+use super::acquire::{as_head, try_some_times};
 use super::attempt::{Lock, Target};
 use super::contend::{Acquired, contend};
 use super::request::LockRequest;
@@ -150,7 +150,7 @@ impl<'a> Waiter<'a> {
                 false => Place::Last,
             }
         });
-        try_once(&targets, self.request, self.claim).await
+        try_some_times(&targets, self.request, self.claim).await
     }
 
     fn targets(&self, place: impl Fn(&OpenName) -> Place) -> SmallVec<[Target<'_>; 1]> {

@@ -26,14 +26,6 @@ impl Mutation {
         }
     }
 
-    const fn with_terms(self) -> Self {
-        let is_needed_in = Scenario::has_terms;
-        Self {
-            is_needed_in,
-            ..self
-        }
-    }
-
     const fn in_changes(self) -> Self {
         let is_needed_in = Scenario::changes_list;
         Self {
@@ -276,7 +268,12 @@ pub const MUTATIONS: &[Mutation] = &[
     without("list-wait", Rust(Rule::ListWait), GUARD, 3081).in_changes(),
     without("settle-marks", Rust(Rule::SettleMarks), MARKS, 1227).in_changes(),
     without("demotion", Rust(Rule::Demotion), REVIVAL, 2581).in_changes(),
-    without("repeat-adopts", Rust(Rule::OwnHoldForRepeat), CUT_SHORT, 36).with_terms(),
+    without(
+        "repeat-adopts",
+        Rust(Rule::OwnHoldForRepeat),
+        CUT_SHORT,
+        1_000_000_000,
+    ),
     without(
         "repeat-replaces",
         Lua(
@@ -287,24 +284,26 @@ pub const MUTATIONS: &[Mutation] = &[
              several.put(holds, value, ttl) end",
         ),
         CUT_SHORT,
-        8,
-    )
-    .with_terms(),
+        1_000_000_000,
+    ),
     without(
         "ended-id",
         Lua("'redlock-proxy:v2:ended:' .. hold.id", "'' .. hold.id"),
         &[EndedIdForgotten],
-        248,
-    )
-    .with_terms(),
+        1_000_000_000,
+    ),
     without(
         "pass-the-line",
         Lua("is_queued and not own[1]", "is_queued"),
         &[NoProgress],
-        112,
-    )
-    .with_terms(),
-    without("pass-the-queue", Rust(Rule::PassTheLine), &[NoProgress], 4).with_terms(),
+        1_000_000_000,
+    ),
+    without(
+        "pass-the-queue",
+        Rust(Rule::PassTheLine),
+        &[NoProgress],
+        1_000_000_000,
+    ),
     without(
         "tenure",
         Lua(
@@ -312,16 +311,14 @@ pub const MUTATIONS: &[Mutation] = &[
             "string.format('%016.0f', tonumber(sub(outer.value, 3, 16), 16))",
         ),
         &[NestedFenceDiffers],
-        4,
-    )
-    .with_terms(),
+        1_000_000_000,
+    ),
     without(
         "tenure-by-quorum",
         Rust(Rule::TenureByQuorum),
         &[FallingFence],
-        2216,
-    )
-    .with_terms(),
+        1_000_000_000,
+    ),
     without(
         "seats",
         Lua(
@@ -329,16 +326,24 @@ pub const MUTATIONS: &[Mutation] = &[
             "  if hold.seat and not own[1] and permits > 0 and holds.count >= permits then",
         ),
         &[TooManyPermits],
-        156,
-    )
-    .with_terms(),
-    without("one-arrival", Rust(Rule::OneArrival), &[NoProgress], 36).with_terms(),
-    without("stand-aside", Rust(Rule::StandAside), &[NoProgress], 80).with_terms(),
+        1_000_000_000,
+    ),
+    without(
+        "one-arrival",
+        Rust(Rule::OneArrival),
+        &[NoProgress],
+        1_000_000_000,
+    ),
+    without(
+        "stand-aside",
+        Rust(Rule::StandAside),
+        &[NoProgress],
+        1_000_000_000,
+    ),
     without(
         "tell-watchers",
         Lua("'redlock-proxy:v1:wake:watchers'", "''"),
         &[WatcherNotTold],
-        0,
-    )
-    .with_terms(),
+        1_000_000_000,
+    ),
 ];

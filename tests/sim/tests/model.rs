@@ -100,8 +100,6 @@ fn the_proxys_batches_get_the_same_replies() {
         }
         for client in &mut scenario.clients {
             (client.ttl, client.waits, client.keeps_alive) = (long, 0.0, 0.0);
-            // Several holds on a name have expiries that are written out, by the server's clock.
-            client.ways = None;
         }
         scenario.has_calm = false;
         let mut pair = Pair::new(&server);

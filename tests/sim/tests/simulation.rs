@@ -3,17 +3,21 @@
 use redlock_proxy::lock::simulation::Branch;
 use simulator::mutations::{Change, MUTATIONS};
 use simulator::run::Simulator;
-use simulator::scenario::Scenario;
+use simulator::scenario::{SEEDS_WITH_TERMS, Scenario};
 use simulator::search::search;
 use simulator::shrink::explain;
 
-const SEEDS: u64 = 5000;
+const SEEDS: u64 = 4000;
 /// Enough for the rarest mutation, whenever a change has made its first seed useless.
 const SEEDS_FOR_A_MUTATION: u64 = 60_000;
 
 #[test]
 fn no_seed_breaks_a_promise_and_every_rare_branch_is_reached() {
-    let findings = search(0..SEEDS, None, |findings| findings.failures.is_empty());
+    let with_terms = SEEDS_WITH_TERMS.start..SEEDS_WITH_TERMS.start + SEEDS / 4;
+    let [mut findings, more] =
+        [0..SEEDS, with_terms].map(|seeds| search(seeds, None, |it| it.failures.is_empty()));
+    findings.failures.extend(more.failures);
+    findings.branches.extend(more.branches);
     if let Some((broken, seeds)) = findings.failures.first_key_value() {
         let scenario = Scenario::from_seed(seeds[0]);
         panic!(
@@ -70,7 +74,7 @@ fn every_mutation_has_its_rule_in_the_scripts_and_in_the_docs() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in 0..60 {
+    for seed in (0..40).chain(SEEDS_WITH_TERMS.take(20)) {
         let replay = || Simulator::new(None).replay(&Scenario::from_seed(seed));
         assert!(replay() == replay(), "seed {seed}");
     }

@@ -3,7 +3,9 @@
 //! Each seed turns on its own subset of the faults, since all at once they hide one another. No
 //! scenario breaks a condition in the promises table, unless it says so in `clocks_jump`.
 
-use super::{ClientPlan, Clock, Fault, LONG_TTL, Loss, ProxyPlan, Scenario, Settings};
+use super::{
+    ClientPlan, Clock, Fault, LONG_TTL, Loss, ProxyPlan, SEEDS_WITH_TERMS, Scenario, Settings,
+};
 use crate::dice::Dice;
 use crate::executor::{MS, Micros};
 use crate::history::{FIRST_OF_CROWD, NAMES};
@@ -63,7 +65,7 @@ impl Scenario {
         if !scenario.loses_data() && !scenario.changes_list() && dice.chance(0.9) {
             scenario.guard = "off";
         }
-        if seed.is_multiple_of(4) {
+        if SEEDS_WITH_TERMS.contains(&seed) {
             scenario.add_terms();
         }
         scenario

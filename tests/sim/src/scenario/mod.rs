@@ -4,7 +4,12 @@ mod draw;
 mod maintenance;
 mod terms;
 
+use std::ops::Range;
+
 use crate::executor::Micros;
+
+/// In these, clients also take the other kinds of lock.
+pub const SEEDS_WITH_TERMS: Range<u64> = 1_000_000_000..2_000_000_000;
 
 /// As a multiple of the scale: longer than a run.
 const LONG_TTL: u64 = 100;
