@@ -214,6 +214,8 @@ impl<'a> Attempt<'a> {
             let acquire = Operation::acquire(key, hold, ttl, *place);
             match place {
                 _ if is_for_all => group.ask(acquire),
+                // The release that freed its seat is on its way to every master, and it joins that.
+                Place::Ticket(ticket) if ticket.head_start.is_some() => group.ask(acquire),
                 Place::Ticket(_) => {
                     group.ask_quorum(acquire, Kind::AcquireInLine(hold.token), asked, timeout)
                 }
