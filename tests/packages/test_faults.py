@@ -149,7 +149,6 @@ def test_a_grant_whose_every_reply_is_lost_is_cancelled(fleet, proxy):
 def test_a_holder_is_told_before_its_lease_ends(fleet, proxy):
     """One set's proxy is frozen. The other's connections are replaced, but renew nothing."""
     freezing, relay = fleet.add_proxy(), fleet.relay_to(proxy)
-    relay.faults = {"EXTEND": hang_up}
     holders = {
         f"{kind} at {url}": Holder(fleet, kind, [url], name=f"{kind} at {url}", ttl=6000)
         for kind in KINDS
@@ -157,12 +156,21 @@ def test_a_holder_is_told_before_its_lease_ends(fleet, proxy):
     }
     for holder in holders.values():
         holder.hear("held")
+    relay.faults = {"EXTEND": hang_up}
     freezing.process.send_signal(signal.SIGSTOP)
     for holder in holders.values():
         assert 0 < holder.hear("told") <= 1500
     for holder in holders.values():
         holder.end_with("LostError")
     assert len(relay.sent("EXTEND")) > 2 * len(KINDS)
+
+
+def test_a_holder_is_told_well_before_its_users_max_hold(fleet):
+    proxy = fleet.add_proxy(users={"team": {"passwords": [{"password": "a"}], "max_hold": "7s"}})
+    for holder in start_all(fleet, [f"redis://team:a@{proxy.address}"], ttl=6000):
+        holder.hear("held")
+        assert holder.hear("told") > 100
+        holder.end_with("LostError")
 
 
 def test_a_holder_is_told_of_a_broken_lock(fleet, proxy):

@@ -136,7 +136,7 @@ def test_connections_that_died_while_idle_cost_nothing(fleet, name):
 
 
 def test_the_works_error_and_the_loss_are_both_seen(client, name):
-    with pytest.raises(KeyError) as caught, client.lock(name, ttl=0.5, renew=False) as lease:
+    with pytest.raises(KeyError) as caught, client.lock(name, ttl=2, renew=False) as lease:
         wait_until(lambda: client.info(name) is None, "the lease has run out")
         assert lease.lost.is_set()
         raise KeyError("the work's")
@@ -277,8 +277,8 @@ def test_a_loss_cancels_only_the_block_and_hides_no_other_cancellation(in_asynci
 def test_a_blocked_event_loop_does_not_hide_a_loss(in_asyncio, name):
     async def test(client):
         with pytest.raises(LostError):
-            async with client.lock(name, ttl=0.5) as lease:
-                time.sleep(0.5)
+            async with client.lock(name, ttl=2) as lease:
+                time.sleep(2)
                 with pytest.raises(LostError):
                     lease.check()
 

@@ -86,15 +86,15 @@ test("the work's error and the loss are both seen", async ({ name }) => {
   const fail = () => Promise.reject(failure);
   await assert.rejects(client.lock(name, fail), (error) => error === failure);
   const failLate = (lease) => once(lease.signal, "abort").then(fail);
-  await assert.rejects(client.lock(name, { ttl: 500, renew: false }, failLate), (error) => {
+  await assert.rejects(client.lock(name, { ttl: 2000, renew: false }, failLate), (error) => {
     assert.match(error.message, /the work's.*was lost/);
     return error.errors[0] === failure && error.errors[1] instanceof LostError;
   });
 });
 
 test("a blocked event loop does not hide a loss", async ({ name }) => {
-  const block = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 500);
-  await assert.rejects(client.lock(name, { ttl: 500 }, block), LostError);
+  const block = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 2000);
+  await assert.rejects(client.lock(name, { ttl: 2000 }, block), LostError);
 });
 
 test("many waiting tasks all finish", async ({ name }) => {
