@@ -89,7 +89,7 @@ pub const MUTATIONS: &[Mutation] = &[
         "release-again-if-ahead",
         Rust(Rule::ReleaseAgainIfAhead),
         &[ReleasedLockLeft],
-        54,
+        112,
     ),
     without("vote-deadline", Rust(Rule::VoteDeadline), &[LateVote], 204),
     without(
@@ -113,7 +113,7 @@ pub const MUTATIONS: &[Mutation] = &[
             AttemptLeft,
             ReleasedLockLeft,
         ],
-        32,
+        449,
     ),
     without("masters-time", Rust(Rule::MastersTime), &[FenceAhead], 2),
     without(
@@ -238,7 +238,7 @@ pub const MUTATIONS: &[Mutation] = &[
         "absolute-expiries",
         Rust(Rule::AbsoluteExpiries),
         &[CopyTooLong],
-        617,
+        2664,
     )
     .in_losses(),
     without(
@@ -272,7 +272,7 @@ pub const MUTATIONS: &[Mutation] = &[
         "repeat-adopts",
         Rust(Rule::OwnHoldForRepeat),
         CUT_SHORT,
-        1_000_000_000,
+        1_000_000_006,
     ),
     without(
         "repeat-replaces",
@@ -284,25 +284,25 @@ pub const MUTATIONS: &[Mutation] = &[
              several.put(holds, value, ttl) end",
         ),
         CUT_SHORT,
-        1_000_000_000,
+        1_000_000_002,
     ),
     without(
         "ended-id",
         Lua("'redlock-proxy:v2:ended:' .. hold.id", "'' .. hold.id"),
         &[EndedIdForgotten],
-        1_000_000_000,
+        1_000_000_006,
     ),
     without(
         "pass-the-line",
         Lua("is_queued and not own[1]", "is_queued"),
         &[NoProgress],
-        1_000_000_000,
+        1_000_000_001,
     ),
     without(
         "pass-the-queue",
         Rust(Rule::PassTheLine),
         &[NoProgress],
-        1_000_000_000,
+        1_000_000_035,
     ),
     without(
         "tenure",
@@ -311,13 +311,13 @@ pub const MUTATIONS: &[Mutation] = &[
             "string.format('%016.0f', tonumber(sub(outer.value, 3, 16), 16))",
         ),
         &[NestedFenceDiffers],
-        1_000_000_000,
+        1_000_000_006,
     ),
     without(
         "tenure-by-quorum",
         Rust(Rule::TenureByQuorum),
         &[FallingFence],
-        1_000_000_000,
+        1_000_000_065,
     ),
     without(
         "seats",
@@ -326,7 +326,7 @@ pub const MUTATIONS: &[Mutation] = &[
             "  if hold.seat and not own[1] and permits > 0 and holds.count >= permits then",
         ),
         &[TooManyPermits],
-        1_000_000_000,
+        1_000_000_997,
     ),
     without(
         "one-arrival",
@@ -338,12 +338,12 @@ pub const MUTATIONS: &[Mutation] = &[
         "stand-aside",
         Rust(Rule::StandAside),
         &[NoProgress],
-        1_000_000_000,
+        1_000_000_058,
     ),
     without(
         "tell-watchers",
         Lua("'redlock-proxy:v1:wake:watchers'", "''"),
         &[WatcherNotTold],
-        1_000_000_000,
+        1_000_000_003,
     ),
 ];
