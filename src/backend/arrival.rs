@@ -17,6 +17,12 @@ pub fn note(server: &Rc<str>) {
     set_server(Some(Rc::clone(server)));
 }
 
+/// For a reply that no one server gave.
+pub fn note_own() {
+    TIME_US.set(clock::now_us());
+    set_server(None);
+}
+
 #[inline]
 pub fn time_us() -> u64 {
     TIME_US.get()

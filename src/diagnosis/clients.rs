@@ -74,6 +74,8 @@ pub struct Profile {
     pub library_version: String,
     pub dialect: Dialect,
     pub modes: Modes,
+    /// It has used an adopted key, whose value is as secret as a token.
+    pub has_secret_values: bool,
     unblocking: Option<(u64, Unblocking)>,
 }
 

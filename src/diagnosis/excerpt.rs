@@ -9,7 +9,7 @@ const MAX_ARGUMENT_BYTES: usize = 128;
 /// These may have a password among their arguments.
 const SECRETIVE: [&str; 5] = ["auth", "hello", "migrate", "config|set", "acl|setuser"];
 
-pub fn arguments(spec: &Spec, mut excerpt: &[u8]) -> Vec<Vec<u8>> {
+pub fn arguments(spec: &Spec, mut excerpt: &[u8], hides_values: bool) -> Vec<Vec<u8>> {
     let count = take_length(&mut excerpt).unwrap_or(0);
     let mut shown = Vec::new();
     while shown.len() < count.min(MAX_ARGUMENTS - usize::from(count > MAX_ARGUMENTS))
@@ -22,7 +22,11 @@ pub fn arguments(spec: &Spec, mut excerpt: &[u8]) -> Vec<Vec<u8>> {
         shown.push(argument);
         excerpt = excerpt.get(length + 2..).unwrap_or_default();
     }
-    let public = count_without_secrets(spec, &shown);
+    let mut public = count_without_secrets(spec, &shown);
+    if hides_values {
+        let keys = spec.keys(&Request::from_args(&shown));
+        public = public.min(keys.first().map_or(2, |at| at + 1));
+    }
     if public < shown.len() {
         shown.truncate(public);
         shown.push(b"(redacted)".to_vec());
@@ -63,7 +67,7 @@ mod tests {
     fn shown(line: &str, excerpt_bytes: usize) -> String {
         let request = Request::from_args(&Vec::from_iter(line.split(' ')));
         let excerpt = &request.frame()[..excerpt_bytes.min(request.frame().len())];
-        String::from_utf8(arguments(lookup(&request).unwrap(), excerpt).join(&b' ')).unwrap()
+        String::from_utf8(arguments(lookup(&request).unwrap(), excerpt, false).join(&b' ')).unwrap()
     }
 
     #[test]

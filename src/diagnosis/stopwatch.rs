@@ -131,7 +131,11 @@ impl Stopwatch {
                     id,
                     unix_ms: UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64,
                     took_us,
-                    arguments: excerpt::arguments(spec, excerpt.unwrap_or_default()),
+                    arguments: excerpt::arguments(
+                        spec,
+                        excerpt.unwrap_or_default(),
+                        profile.has_secret_values,
+                    ),
                     peer: self.client.peer.clone(),
                     client_name: profile.name.clone(),
                     client_id: self.client.id,

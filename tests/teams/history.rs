@@ -343,3 +343,30 @@ fn lockinfo_full_names_each_holds_client_so_that_it_can_be_killed() {
     ops.call("LOCKINFO job ALL")
         .assert_error("ERR", &["[FULL]"]);
 }
+
+#[test]
+fn an_adopted_key_has_a_history_and_is_timed_and_its_value_is_never_shown() {
+    let (servers, history) = (Servers::start(), Redis::start());
+    let settings = [
+        &format!("history: {{server: '{history}'}}"),
+        "adopt: [{pattern: 'lock:*', strip: 'lock:'}]",
+    ];
+    let proxy = start(servers.pool(&settings) + &users(&[OPS]));
+    let mut ops = log_in(&proxy, "ops");
+    assert_eq!(ops.call("SET lock:job s3cret NX PX 60000"), "OK");
+    let info = ops.call("LOCKINFO job FULL");
+    servers.masters.iter().for_each(Redis::freeze);
+    let release =
+        "if redis.call('get', KEYS[1]) == ARGV[1] then return redis.call('del', KEYS[1]) end";
+    ops.send_args(&["EVAL", release, "1", "lock:job", "s3cret"]);
+    assert!(ops.is_silent_for(std::time::Duration::from_millis(500)));
+    servers.masters.iter().for_each(Redis::thaw);
+    assert_eq!(ops.read(), 1);
+
+    let (slow, grants) = (ops.call("PROXY SLOWLOG GET"), ops.call("LOCKHISTORY job"));
+    assert_eq!(slow[0][3], ["EVAL", release, "1", "lock:job", "(redacted)"]);
+    assert_eq!(column(&grants, "ended"), ["released"]);
+    assert!(is_of(&info.field("holders")[0], &proxy), "{info:?}");
+    let shown = format!("{info:?}{slow:?}{grants:?}");
+    assert!(!shown.contains("s3cret"), "{shown}");
+}

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures::future::LocalBoxFuture;
 
 use super::parts;
-use crate::backend::{Framing, ReplyTo};
+use crate::backend::{Framing, ReplyTo, arrival};
 use crate::command::{Route, Spec};
 use crate::resp::Request;
 use crate::shard::Forwarder;
@@ -98,7 +98,11 @@ impl Job {
             Kind::Plain(spec, request) => forward(&self.forwarder, spec, &request, reply_to),
             Kind::Fenced(fenced) => fenced.send(&self.forwarder, reply_to),
             Kind::Elsewhere(reply) => {
-                tokio::task::spawn_local(async move { reply_to.deliver(Ok(reply.await)) });
+                tokio::task::spawn_local(async move {
+                    let reply = reply.await;
+                    arrival::note_own();
+                    reply_to.deliver(Ok(reply));
+                });
             }
             Kind::Blocking(spec, request) => {
                 return Some(Blocked::start(self.forwarder, spec, request, reply_to));

@@ -83,6 +83,7 @@ impl Session {
         spec: &'static Spec,
         request: Request,
     ) -> Step {
+        self.listed().profile().has_secret_values |= !matches!(concern, Concern::Scripts);
         let is_watch = spec.route == Route::Transaction(Verb::Watch);
         let step = match concern {
             Concern::Scripts => return self.manage_scripts(spec, request),
