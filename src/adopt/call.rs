@@ -1,5 +1,6 @@
 //! Which requests are for an adopted key, and what is kept of them until they run.
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -46,6 +47,7 @@ fn pattern_of<'a>(patterns: &'a [Arc<Pattern>], key: &[u8]) -> Option<&'a Arc<Pa
 pub struct Target {
     pub key: Bytes,
     pub db: u32,
+    is_in_home_db: bool,
     pub name: Vec<u8>,
     pub pattern: Arc<Pattern>,
 }
@@ -62,6 +64,7 @@ impl Target {
         Self {
             key: Bytes::copy_from_slice(key),
             db,
+            is_in_home_db: db == home_db,
             name,
             pattern: Arc::clone(pattern),
         }
@@ -95,6 +98,8 @@ impl Target {
             "the pattern is paused; try again when `paused` has been taken off it".to_owned()
         } else if !(1..=MAX_NAME_BYTES).contains(&self.name.len()) {
             format!("a lock's name must have 1 to {MAX_NAME_BYTES} bytes; use another key")
+        } else if self.is_in_home_db && starts_with_database(&self.name) {
+            "names that start with db<number>: are for the locks of other databases; use another key".to_owned()
         } else if !is_script
             && !virtual_key::serves(spec.name)
             && !matches!(spec.route, Route::Transaction(_))
@@ -117,6 +122,13 @@ impl Target {
         };
         Err(Refusal(fault))
     }
+}
+
+fn starts_with_database(name: &[u8]) -> bool {
+    name.strip_prefix(b"db").is_some_and(|rest| {
+        let digits = rest.iter().take_while(|it| it.is_ascii_digit()).count();
+        digits > 0 && rest.get(digits) == Some(&b':')
+    })
 }
 
 #[derive(Debug)]
@@ -164,6 +176,8 @@ pub struct Call {
     pub protocol: Protocol,
     /// The OWNER of a hold that it makes.
     pub label: Rc<[u8]>,
+    /// It was sent before its client could learn that an earlier command has an unknown outcome.
+    pub is_unaware: Rc<Cell<bool>>,
 }
 
 impl Call {
@@ -175,6 +189,7 @@ impl Call {
             watched: None,
             protocol,
             label: Rc::clone(label),
+            is_unaware: Rc::default(),
         }
     }
 

@@ -7,6 +7,12 @@
 local call_redis, sha1hex, refuse, spend = ...
 local error, pcall, rawget, select, type, unpack = error, pcall, rawget, select, type, unpack
 local find, match, rep = string.find, string.match, string.rep
+local modf = math.modf
+
+-- A position in a list, as Lua's own functions read it. It may be given as a string.
+local function position(value)
+  return (modf(value))
+end
 
 local function read_only(members, prefix)
   return setmetatable({}, {
@@ -70,6 +76,7 @@ function tables.insert(list, ...)
   if select('#', ...) == 1 then
     at, value = #list + 1, at
   end
+  at = position(at)
   for index = #list, at, -1 do
     list[index + 1] = list[index]
   end
@@ -78,7 +85,7 @@ end
 
 function tables.remove(list, at)
   local last = #list
-  at = at or last
+  at = position(at or last)
   if at >= 1 and at <= last then
     local value = list[at]
     for index = at, last - 1 do
@@ -126,21 +133,34 @@ globals.string = read_only(strings, 'string.')
 globals.table = read_only(tables, 'table.')
 globals.math = read_only(pick(math, 'abs ceil floor fmod huge max min modf pow sqrt'), 'math.')
 
--- A refusal or a limit ends the whole script. Those are raised from Rust, or for want of memory.
-local function after_pcall(is_ok, first, ...)
-  if not is_ok and (type(first) == 'userdata' or first == 'not enough memory') then
-    error(first, 0)
-  end
-  return is_ok, not is_ok and type(first) == 'table' and rawget(first, 'err') or first, ...
+local function pack(...)
+  return { count = select('#', ...), ... }
+end
+
+-- Lua's pcall adds its flag to the results without making room, so it is only ever given one.
+local function call_packed(callee, ...)
+  return pack(callee(...))
+end
+
+local function call_for_first(callee)
+  return (callee())
 end
 
 function globals.pcall(...)
-  return after_pcall(pcall(...))
+  local is_ok, result = pcall(call_packed, ...)
+  if is_ok then
+    return true, unpack(result, 1, result.count)
+  end
+  -- A refusal or a limit ends the whole script. Those are raised from Rust, or for want of memory.
+  if type(result) == 'userdata' or result == 'not enough memory' then
+    error(result, 0)
+  end
+  return false, type(result) == 'table' and rawget(result, 'err') or result
 end
 
 -- The C function overflows on a range that is wide enough.
 function globals.unpack(list, first, last)
-  first, last = first or 1, last or #list
+  first, last = position(first or 1), position(last or #list)
   if not (first > -1e6 and first < 1e6 and last > -1e6 and last < 1e6) then
     error('too many results to unpack', 2)
   end
@@ -153,5 +173,5 @@ getmetatable('').__index = globals.string
 
 return function(script, keys, arguments)
   globals.KEYS, globals.ARGV = keys, arguments
-  return pcall(setfenv(script, environment))
+  return pcall(call_for_first, setfenv(script, environment))
 end

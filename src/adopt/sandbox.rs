@@ -23,7 +23,8 @@ use crate::resp::{Request, encode};
 const PRELUDE: &str = include_str!("sandbox.lua");
 
 const MAX_INSTRUCTIONS: u32 = 20_000;
-const INSTRUCTIONS_PER_CHECK: u32 = 100;
+/// Few, since one comparison of long strings can take milliseconds.
+const INSTRUCTIONS_PER_CHECK: u32 = 4;
 /// Some instructions copy long strings, so time is counted too.
 const MAX_TIME: Duration = Duration::from_millis(4);
 /// A thread that the system has set aside for a while is charged only this for it.

@@ -24,6 +24,9 @@ const SLOW_SCRIPT: Duration = Duration::from_micros(250);
 const REST_FACTOR: u32 = 9;
 const LONGEST_REST: Duration = Duration::from_millis(100);
 
+const NOT_RELEASED: &str = "not released: an earlier command on this connection has an unknown \
+    outcome and may still run, so the lease is left to run out";
+
 /// One connection's use of adopted keys.
 pub struct Client {
     locks: Rc<Locks>,
@@ -55,6 +58,7 @@ impl Client {
                 client: self,
                 call,
                 lock,
+                has_tried_acquire: Cell::new(false),
             }
             .decide()
             .await
@@ -91,6 +95,7 @@ struct Serving<'a> {
     client: &'a Client,
     call: &'a Call,
     lock: AdoptedLock,
+    has_tried_acquire: Cell<bool>,
 }
 
 /// What a commit that failed has shown of the lock.
@@ -127,6 +132,9 @@ impl Serving<'_> {
                 return Ok(None);
             }
             let evaluation = self.evaluate(occupant.as_ref()).await?;
+            if occupant.is_some() && evaluation.effect == Effect::Nothing {
+                Box::pin(self.count_if_refused()).await;
+            }
             conflict = match Box::pin(self.commit(occupant.as_ref(), &evaluation.effect)).await? {
                 Ok(()) => return Ok(Some(evaluation)),
                 Err(_) if watched.is_some() => return Ok(None),
@@ -136,6 +144,14 @@ impl Serving<'_> {
         Err(Failure::Refused(format!(
             "other clients changed it {TRIES} times while this command ran; try again"
         )))
+    }
+
+    /// For PROXY HOTLOCKS. An acquire that was sent to the masters has been counted there.
+    async fn count_if_refused(&self) {
+        let is_acquire = |it: Evaluation| matches!(it.effect, Effect::Acquire(..));
+        if !self.has_tried_acquire.get() && self.evaluate(None).await.is_ok_and(is_acquire) {
+            self.lock.count_contention();
+        }
     }
 
     /// Spares an uncontended acquire and a holder's release the reading. A wrong guess does no
@@ -210,6 +226,19 @@ impl Serving<'_> {
     ) -> Result<Result<(), Conflict>, Failure> {
         let (lock, hold) = (&self.lock, occupant.and_then(|it| it.hold.as_ref()));
         let unless = |is_done: bool, conflict| if is_done { Ok(()) } else { Err(conflict) };
+        let takes_time_away = match effect {
+            Effect::Release => true,
+            Effect::SetTtl(ttl) => occupant
+                .and_then(|it| it.ttl)
+                .is_none_or(|left| *ttl < left),
+            _ => false,
+        };
+        if takes_time_away && self.call.is_unaware.get() {
+            return Err(Failure::Refused(NOT_RELEASED.to_owned()));
+        }
+        if matches!(effect, Effect::Acquire(..)) {
+            self.has_tried_acquire.set(true);
+        }
         Ok(match (effect, hold) {
             (Effect::Acquire(value, ttl), _) => unless(
                 lock.acquire(value, *ttl, &self.call.label).await?,

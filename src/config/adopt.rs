@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::error::Result;
 use super::field::{Field, Keys};
 use super::glob::Glob;
-use super::model::Locks;
+use super::model::{Locks, Pool};
 use super::{Context, times};
 
 const KEYS: Keys = Keys::new(&["pattern", "strip", "default_ttl", "paused"]);
@@ -45,6 +45,20 @@ impl Pattern {
 
     pub fn names_the_same_locks(&self, other: &Self) -> bool {
         (&self.glob, &self.strip) == (&other.glob, &other.strip)
+    }
+}
+
+impl Pool {
+    /// The database whose adopted keys have no `db<n>:` in their locks' names. 0 without patterns.
+    pub fn adopted_db(&self) -> u32 {
+        match self.locks.adopt.is_empty() {
+            true => 0,
+            false => self.data.db.unwrap_or(0),
+        }
+    }
+
+    pub fn adopts_like(&self, other: &Self) -> bool {
+        self.locks.adopt == other.locks.adopt && self.adopted_db() == other.adopted_db()
     }
 }
 

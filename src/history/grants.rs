@@ -85,11 +85,10 @@ fn conclude(granted: &Event, proxy: &[u8], own: &[&Event], now_ms: u64) -> Grant
     let leases = own
         .iter()
         .filter(|it| matches!(it.kind, Kind::Granted | Kind::Extended));
-    let lease_end = leases
-        .clone()
-        .map(|it| it.unix_ms.saturating_add(it.lease_ms))
-        .max();
-    let (lease_end, extended_at) = (lease_end.unwrap_or(0), leases.map(|it| it.unix_ms).max());
+    // Not the longest, since an adopted key's ttl can be shortened.
+    let latest = leases.max_by_key(|it| (it.unix_ms, it.kind == Kind::Extended));
+    let lease_end = latest.map_or(0, |it| it.unix_ms.saturating_add(it.lease_ms));
+    let extended_at = latest.map(|it| it.unix_ms);
     let ends_it = |event: &&&Event| match event.kind {
         Kind::Released if event.hold == granted.hold => true,
         Kind::Released | Kind::Broken => event.unix_ms <= lease_end.saturating_add(BREAK_SLACK_MS),

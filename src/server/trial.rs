@@ -13,11 +13,12 @@ use crate::lock::{Vote, survey};
 pub fn moves_keys_safely(old: &Pool, new: &Pool) -> Result<()> {
     let first_unmatched = |of: &Pool, among: &Pool| {
         let is_matched = |it: &Pattern| {
-            among
-                .locks
-                .adopt
-                .iter()
-                .any(|other| other.names_the_same_locks(it))
+            of.adopted_db() == among.adopted_db()
+                && among
+                    .locks
+                    .adopt
+                    .iter()
+                    .any(|other| other.names_the_same_locks(it))
         };
         let is_unsafe = |it: &&Arc<Pattern>| !it.is_paused && !is_matched(it);
         of.locks
@@ -62,7 +63,7 @@ pub async fn keeps_quorums(running: &PoolPlan, new: &Pool) -> Result<()> {
     // A change of placement has a pause of its own, which the operator has asked for.
     let may_wait = names(&old) != names(&groups)
         || running.settings.locks.prefix != new.locks.prefix
-        || running.settings.locks.adopt != new.locks.adopt;
+        || !running.settings.adopts_like(new);
     let is_usable = |vote: &&Vote| {
         // Its connections stay, so it does not matter whether a new one could be made.
         let is_kept = old

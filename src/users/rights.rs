@@ -74,6 +74,8 @@ fn uses_data(spec: &Spec) -> bool {
 pub struct Narrowing {
     pub of_commands: bool,
     pub of_locks: bool,
+    /// Its keys may have moved between the shards and the masters, or been paused.
+    pub of_keys: bool,
 }
 
 impl Narrowing {
@@ -93,6 +95,7 @@ impl Narrowing {
         Self {
             of_commands,
             of_locks,
+            of_keys: false,
         }
     }
 }

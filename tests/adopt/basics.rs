@@ -106,6 +106,9 @@ fn each_database_has_its_own_locks() {
     assert_eq!(eval(&mut client, select, "1 lock:a 3"), "away");
     eval(&mut client, select, "1 lock:a 0").assert_error("ERR", &["database"]);
     assert_eq!(rig.proxy.call("GET lock:a"), "home");
+    (rig.proxy.call("DEL lock:db3:a")).assert_error("ERR the key", &["other databases"]);
+    assert_eq!(rig.proxy.call("SET lock:db:a x NX PX 60000"), "OK");
+    assert_eq!(client.call("GET lock:a"), "away");
 }
 
 #[test]

@@ -3,8 +3,11 @@
 mod basics;
 mod differential;
 mod faults;
+mod order;
+mod records;
 mod refusals;
 mod rig;
 mod sandbox;
 mod switching;
 mod transactions;
+mod users;

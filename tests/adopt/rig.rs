@@ -52,13 +52,31 @@ pub fn body(shard: &Redis, masters: &[impl Display], settings: &[&str]) -> Strin
 }
 
 pub fn start(shard: &Redis, masters: &[impl Display], settings: &[&str]) -> Proxy {
-    let proxy = proxy!()
-        .pool(body(shard, masters, settings))
-        .args(["--threads", "1"])
-        .admin()
-        .start();
-    wait_for_voters(&proxy, masters.len());
+    start_pool(body(shard, masters, settings), masters.len())
+}
+
+pub fn start_pool(body: String, voters: usize) -> Proxy {
+    let proxy = proxy!().pool(body).args(["--threads", "1"]).admin().start();
+    wait_for_voters(&proxy, voters);
     proxy
+}
+
+/// Tells whether the reload was applied.
+pub fn reload(proxy: &Proxy, body: String) -> bool {
+    let counts = || {
+        ["redlock_reloads_total", "redlock_reload_failures_total"].map(|it| proxy.metric(it, &[]))
+    };
+    let before = counts();
+    proxy.reload_pool(body);
+    wait_until("the reload", || counts() != before);
+    counts()[0] != before[0]
+}
+
+/// Tells whether the proxy has closed the client with this id.
+pub fn is_closed(admin: &mut Client, id: i64) -> bool {
+    let list = admin.call("CLIENT LIST");
+    let start = format!("id={id} ");
+    !list.text().lines().any(|line| line.starts_with(&start))
 }
 
 pub fn wait_for_voters(proxy: &Proxy, count: usize) {

@@ -157,3 +157,47 @@ fn many_scripts_leave_memory_bounded() {
         assert_eq!(client.call(format!("EVALSHA {sha} 1 lock:a")), number);
     }
 }
+
+#[test]
+fn a_few_slow_comparisons_use_up_the_time() {
+    let master = Redis::start();
+    let proxy = start_build(&master);
+    let script = format!(
+        "local s = ARGV[1] {} return 1",
+        "if s < s then end ".repeat(200)
+    );
+    let rest = format!("1 lock:a {}", "\0".repeat(60_000));
+    eval(&mut proxy.client(), &script, &rest).assert_error("ERR the key", &["too long"]);
+}
+
+#[test]
+fn many_results_and_positions_in_strings_are_as_in_redis() {
+    let (master, plain) = (Redis::start(), Redis::start());
+    let proxy = start_build(&master);
+    let mut client = proxy.client();
+    for count in 15..45 {
+        assert!(
+            eval(
+                &mut client,
+                &format!("return unpack({{}}, 1, {count})"),
+                "1 lock:a"
+            )
+            .is_nil()
+        );
+        let script = format!("return select('#', pcall(unpack, {{}}, 1, {count}))");
+        assert_eq!(eval(&mut client, &script, "1 lock:a"), count + 1_i64);
+    }
+    for script in [
+        "local t = {1, 2, 3} table.insert(t, '2', 9) return t",
+        "local t = {1, 2, 3} return {table.remove(t, '1'), t}",
+        "return {unpack(ARGV, ARGV[1])}",
+        "return select('#', pcall(function() end))",
+    ] {
+        let args = script_args(script, "1 lock:a 2 b c");
+        assert_eq!(
+            client.call_args(&args),
+            plain.client().call_args(&args),
+            "{script}"
+        );
+    }
+}

@@ -1,6 +1,6 @@
 //! Turning a pattern on and off while locks are held.
 
-use testbed::{Proxy, Redis, proxy, servers, wait_until};
+use testbed::{Redis, proxy, servers, wait_until};
 
 use crate::rig::*;
 
@@ -12,17 +12,6 @@ const TAKE: &str = "SET lock:a x NX PX 3000";
 
 fn settings(adopt: &str) -> [&str; 3] {
     [SHORT[0], SHORT[1], adopt]
-}
-
-/// Tells whether the reload was applied.
-fn reload(proxy: &Proxy, body: String) -> bool {
-    let counts = || {
-        ["redlock_reloads_total", "redlock_reload_failures_total"].map(|it| proxy.metric(it, &[]))
-    };
-    let before = counts();
-    proxy.reload_pool(body);
-    wait_until("the reload", || counts() != before);
-    counts()[0] != before[0]
 }
 
 #[test]
@@ -81,5 +70,65 @@ fn a_pool_that_had_no_masters_must_start_with_a_pause() {
     assert!(change_to(ON));
     wait_until("a grant from the masters", || {
         proxy.call(TAKE) == "OK" && shard.call("DEL lock:a") == 0
+    });
+}
+
+#[test]
+fn what_was_read_before_a_change_of_patterns_does_not_run_after_it() {
+    for before in [OFF, ON] {
+        let Rig {
+            masters,
+            shard,
+            proxy,
+        } = Rig::with(1, &[PATIENT, before]);
+        let [mut open, mut behind, mut other] = [(); 3].map(|()| proxy.client());
+        assert_eq!(open.pipeline(&["MULTI", TAKE])[1], "QUEUED");
+        let id = behind.call("CLIENT ID").int();
+        behind.send_raw(format!("BLPOP jobs 0\r\n{TAKE}\r\n"));
+        wait_until("the BLPOP", || {
+            shard.call("INFO clients").contains("blocked_clients:1")
+        });
+        assert!(!is_closed(&mut other, id));
+
+        assert!(reload(&proxy, body(&shard, &masters, &[PATIENT, PAUSED])));
+        wait_until("the closing", || is_closed(&mut other, id));
+        open.call("EXEC").assert_error("EXECABORT", &[]);
+        assert_eq!(shard.call("EXISTS lock:a"), 0);
+        assert_eq!(masters[0].call("EXISTS lock:a"), 0);
+    }
+}
+
+#[test]
+fn proxies_with_patterns_must_agree_on_the_database() {
+    let Rig {
+        masters,
+        shard,
+        proxy: first,
+    } = Rig::with(3, &settings(ON));
+    let in_database = body(&shard, &masters, &settings(ON)) + "db: 1\n";
+    assert!(!reload(&first, in_database.clone()));
+    let second = proxy!().pool(in_database).start();
+    wait_until("the second to be held back", || {
+        second.call("GET lock:a").contains("another placement")
+    });
+    second.call(TAKE).assert_error("NOQUORUM", &[]);
+}
+
+#[test]
+fn a_strip_is_changed_while_its_pattern_is_paused() {
+    let Rig {
+        masters,
+        shard,
+        proxy,
+    } = Rig::with(1, &settings(ON));
+    for adopt in [
+        PAUSED,
+        "adopt: [{pattern: 'lock:*', paused: true}]",
+        "adopt: [{pattern: 'lock:*'}]",
+    ] {
+        assert!(reload(&proxy, body(&shard, &masters, &settings(adopt))));
+    }
+    wait_until("a grant under the new name", || {
+        proxy.call(TAKE) == "OK" && masters[0].call("EXISTS lock:lock:a") == 1
     });
 }

@@ -50,6 +50,10 @@ impl Command {
         matches!(self.request.action, Action::Info { is_full: true })
     }
 
+    pub fn is_extend(&self) -> bool {
+        matches!(self.request.action, Action::Extend { .. })
+    }
+
     pub fn verb(&self) -> Verb {
         match &self.request.action {
             Action::Lock(request) => Verb::Lock {

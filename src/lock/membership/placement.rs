@@ -68,7 +68,7 @@ impl Plan {
                 return Err("this pool has no locks.masters and no servers");
             }
         };
-        let adopted = describe_patterns(&pool.locks);
+        let adopted = describe_patterns(pool);
         let placement = placement + &adopted;
         // Only the guard makes it safe for a master's name to point at another server.
         let is_by_address = pool.locks.restart_guard == RestartGuard::Off;
@@ -159,11 +159,13 @@ fn describe_groups(groups: &[config::Group]) -> String {
 }
 
 /// Holders on the shards and on the masters do not see each other, so proxies must agree on these.
-fn describe_patterns(locks: &config::Locks) -> String {
-    let patterns = locks.adopt.iter().map(|it| [&it.text, &it.strip]);
-    match locks.adopt.is_empty() {
-        true => String::new(),
-        false => format!(", adopting {}", json!(Vec::from_iter(patterns))),
+/// And on the pool's database, which decides the locks' names.
+fn describe_patterns(pool: &config::Pool) -> String {
+    let patterns = Vec::from_iter(pool.locks.adopt.iter().map(|it| [&it.text, &it.strip]));
+    match pool.adopted_db() {
+        _ if patterns.is_empty() => String::new(),
+        0 => format!(", adopting {}", json!(patterns)),
+        db => format!(", adopting {} in database {db}", json!(patterns)),
     }
 }
 

@@ -16,8 +16,12 @@ const LOCK: Kinds = 4;
 const WAITING_LOCK: Kinds = 8;
 const UNLOCK: Kinds = 16;
 const OTHER_LOCK: Kinds = 32;
+/// One of those that waits for a call on an adopted key.
+const OTHER_AFTER_DATA: Kinds = 64;
 const ANY_DATA: Kinds = DATA | LONE_DATA;
 const ANY_LOCK: Kinds = LOCK | WAITING_LOCK;
+/// What no data command passes.
+const BEFORE_DATA: Kinds = ANY_DATA | ANY_LOCK | UNLOCK | OTHER_AFTER_DATA;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Rule {
@@ -35,8 +39,8 @@ pub struct Rule {
 impl Rule {
     // Data stays behind UNLOCKs, so all running data is earlier than any UNLOCK that is queued.
     //                                       kind          after the start of            after the end of
-    pub const DATA: Self =         Self::new(DATA,         ANY_DATA | ANY_LOCK | UNLOCK, ANY_LOCK | LONE_DATA);
-    pub const LONE_DATA: Self =    Self::new(LONE_DATA,    ANY_DATA | ANY_LOCK | UNLOCK, ANY_LOCK | ANY_DATA);
+    pub const DATA: Self =         Self::new(DATA,         BEFORE_DATA,                  ANY_LOCK | LONE_DATA);
+    pub const LONE_DATA: Self =    Self::new(LONE_DATA,    BEFORE_DATA,                  ANY_LOCK | ANY_DATA);
     pub const LOCK: Self =         Self::new(LOCK,         ANY_LOCK,                     WAITING_LOCK);
     pub const WAITING_LOCK: Self = Self::new(WAITING_LOCK, ANY_LOCK,                     WAITING_LOCK);
     pub const UNLOCK: Self =       Self::new(UNLOCK,       ANY_DATA,                     ANY_DATA);
@@ -59,7 +63,17 @@ impl Rule {
     }
 
     pub const fn on_every_name(mut self) -> Self {
-        self.after_start_of |= UNLOCK | OTHER_LOCK;
+        self.after_start_of |= UNLOCK | OTHER_LOCK | OTHER_AFTER_DATA;
+        self
+    }
+
+    /// Makes a lock command wait for the earlier data commands, as UNLOCK does.
+    pub const fn after_data(mut self) -> Self {
+        if self.kind == OTHER_LOCK {
+            self.kind = OTHER_AFTER_DATA;
+        }
+        self.after_start_of |= ANY_DATA;
+        self.after_end_of |= ANY_DATA;
         self
     }
 
@@ -209,7 +223,11 @@ impl<T> Scheduler<T> {
     }
 
     pub fn is_data_answered(&self) -> bool {
-        self.running_data == 0 && self.queued.kinds & ANY_DATA == 0
+        self.running_data == 0 && !self.has_queued_data()
+    }
+
+    pub fn has_queued_data(&self) -> bool {
+        self.queued.kinds & ANY_DATA != 0
     }
 
     pub fn running_data(&self) -> usize {

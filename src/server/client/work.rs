@@ -1,6 +1,8 @@
 //! Runs a connection's requests when the scheduler allows. All of them run inside the connection's own
 //! task, so dropping the connection cancels them.
 
+use std::cell::Cell;
+use std::collections::VecDeque;
 use std::rc::Rc;
 use std::task::{Context, Poll};
 
@@ -10,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::replies::{Answered, Replies};
 use super::running_locks::RunningLocks;
 use super::scheduler::{Queued, Rule, Scheduler};
+use super::session::AdoptedCall;
 use crate::backend::{Recipient, ReplyTo};
 use crate::diagnosis::Unblocking;
 use crate::lock::{self, Locks, Verb};
@@ -19,6 +22,7 @@ use crate::shard::{Blocked, Job};
 /// About what a lock command takes while it runs, and what any request takes while it is queued.
 const RUNNING_LOCK_BYTES: usize = 2048;
 const QUEUED_BYTES: usize = 256;
+const IDLE_CALLS: usize = 64;
 
 const UNBLOCKED: Bytes = Bytes::from_static(b"-UNBLOCKED client unblocked via CLIENT UNBLOCK\r\n");
 
@@ -27,11 +31,20 @@ enum Task {
     Lock(lock::Command),
 }
 
+/// A call on an adopted key, whose reply is still owed.
+struct OwedCall {
+    number: u64,
+    lock_name: Vec<u8>,
+    is_unaware: Rc<Cell<bool>>,
+}
+
 pub struct Work {
     locks: Rc<Locks>,
     caller: lock::Caller,
     replies: Rc<Replies>,
     scheduler: Scheduler<Task>,
+    /// Oldest first.
+    calls: VecDeque<OwedCall>,
     /// A blocking command and its number. It runs alone, so there is at most one.
     blocked: Option<(u64, Blocked)>,
     /// The number of a blocking command that was interrupted, and got no reply.
@@ -56,6 +69,7 @@ impl Work {
             caller,
             replies,
             scheduler: Scheduler::new(),
+            calls: VecDeque::new(),
             blocked: None,
             given_up: None,
             unblocked_reply: None,
@@ -83,6 +97,36 @@ impl Work {
         }
     }
 
+    pub fn add_call(&mut self, cx: &mut Context<'_>, request_bytes: usize, call: AdoptedCall) {
+        self.calls.push_back(OwedCall {
+            number: self.replies.next_number(),
+            lock_name: call.lock_name,
+            is_unaware: call.is_unaware,
+        });
+        self.add_data(cx, request_bytes, call.job);
+    }
+
+    /// No call can change the hold that an EXTEND is for, so a slow shard need not cost its lease.
+    fn follows_a_call(&self, command: &lock::Command) -> bool {
+        let is_on = |call: &OwedCall| {
+            let mut names = command.names();
+            // Several names are not worth a search.
+            names.next() == Some(&call.lock_name[..]) || names.next().is_some()
+        };
+        self.calls.iter().any(is_on) && !command.is_extend()
+    }
+
+    fn forget_answered_calls(&mut self) {
+        while let Some(call) = self.calls.front()
+            && self.replies.has_released(call.number)
+        {
+            self.calls.pop_front();
+            if self.calls.is_empty() {
+                self.calls.shrink_to(IDLE_CALLS);
+            }
+        }
+    }
+
     /// `is_unaware` says that the client sent this before it could learn of an unknown outcome.
     pub fn add_lock(
         &mut self,
@@ -91,7 +135,10 @@ impl Work {
         command: lock::Command,
         is_unaware: bool,
     ) {
-        let (number, rule) = (self.replies.reserve(request_bytes), rule_of(&command));
+        let (number, mut rule) = (self.replies.reserve(request_bytes), rule_of(&command));
+        if self.follows_a_call(&command) {
+            rule = rule.after_data();
+        }
         self.locks_held = self.locks_held.saturating_sub(rule.is_unlock().into());
         if let Some(reply) = self.started_early.remove(&number) {
             reply
@@ -167,7 +214,10 @@ impl Work {
         self.poll_locks(cx);
         let answered = self.replies.take_answered();
         self.scheduler.data_answered(answered.count);
+        self.forget_answered_calls();
         if answered.any_unknown_outcome {
+            // Calls overlap no command for a shard, so those that are still to run came after it.
+            self.calls.iter().for_each(|call| call.is_unaware.set(true));
             for unlock in self.scheduler.withdraw(|queued| queued.rule.is_unlock()) {
                 if let Task::Lock(command) = &unlock.work {
                     self.refuse_unlock(unlock.number, command);
@@ -204,6 +254,10 @@ impl Work {
 
     pub fn has_queued(&self) -> bool {
         self.scheduler.queued() > 0
+    }
+
+    pub fn has_queued_data(&self) -> bool {
+        self.scheduler.has_queued_data()
     }
 
     pub fn has_running_locks(&self) -> bool {

@@ -109,6 +109,10 @@ impl AdoptedLock {
         host.sleep(host.random_part(self.rules().retry_delay)).await;
     }
 
+    pub fn count_contention(&self) {
+        self.caller.contended(self.group.context.name_of(&self.key));
+    }
+
     pub fn guess(&self) -> Guess {
         // A release that misses must hear from every master: see `rule_out_earlier_release`.
         let all_vote = || self.group.masters.iter().all(|it| it.standing().votes());

@@ -332,8 +332,12 @@ impl Connection {
         }
         match step {
             Step::Data(job) => self.work.add_data(cx, request_bytes, job),
+            Step::Call(call) => {
+                call.is_unaware.set(self.was_sent_unaware());
+                self.work.add_call(cx, request_bytes, *call);
+            }
             Step::Lock(command) => {
-                let is_unaware = self.is_unaware || self.taken_bytes() <= self.unaware_through;
+                let is_unaware = self.was_sent_unaware();
                 self.turn.spend_on_lock(is_worker_busy());
                 self.work.add_lock(cx, request_bytes, command, is_unaware);
             }
@@ -372,6 +376,11 @@ impl Connection {
         self.later = None;
         self.take(cx, step, self.later_bytes);
         Poll::Ready(())
+    }
+
+    /// Of the request that was taken last.
+    fn was_sent_unaware(&self) -> bool {
+        self.is_unaware || self.taken_bytes() <= self.unaware_through
     }
 
     fn taken_bytes(&self) -> u64 {

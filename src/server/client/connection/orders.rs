@@ -20,6 +20,10 @@ impl Connection {
         {
             return Err(LOST_RIGHTS);
         }
+        // Where each of these goes was decided when it was read.
+        if lost.of_keys && (self.work.has_queued_data() || self.later.is_some()) {
+            return Err("a reload changed locks.adopt while it had commands queued");
+        }
         if self.session.listed().is_killed() {
             return Err("CLIENT KILL named it");
         }
@@ -31,9 +35,11 @@ impl Connection {
 
     #[cold]
     pub(super) fn check_locks(&mut self) -> Result<(), &'static str> {
-        self.may_use_others_locks = self.work.has_running_locks();
-        let (user, caller) = (self.session.user(), self.work.caller().handle());
-        match caller.uses_lock(|name| !user.may_lock(name)) {
+        let (user, adopted) = (self.session.user(), self.session.adopted_caller());
+        self.may_use_others_locks =
+            self.work.has_running_locks() || adopted.is_some() && self.work.running_data() > 0;
+        let mut callers = adopted.into_iter().chain([self.work.caller().handle()]);
+        match callers.any(|caller| caller.uses_lock(|name| !user.may_lock(name))) {
             true => Err(LOST_RIGHTS),
             false => Ok(()),
         }

@@ -12,11 +12,11 @@ use rustc_hash::FxHashMap;
 
 use super::permission::Permission;
 use super::transaction::QUEUED;
-use super::{Session, Step};
+use super::{AdoptedCall, Session, Step};
 use crate::adopt::{self, Call, Target, adopted_key, scripts};
 use crate::backend::{Outcome, Recipient, ReplyTo};
 use crate::command::{Local, Route, Spec, Transaction as Verb};
-use crate::lock::Caller;
+use crate::lock::{Caller, CallerState};
 use crate::metrics::PoolMetrics;
 use crate::resp::{Aggregate, Request, encode, error_text};
 use crate::shard::{Fenced, Job, Refusal};
@@ -124,19 +124,29 @@ impl Session {
         }
     }
 
+    fn check_right_to(&self, target: &Target) -> Result<(), Refusal> {
+        if self.user.may_lock(&target.name) {
+            return Ok(());
+        }
+        let fault = format!(
+            "user {} may not use it, since it is outside its `locks`",
+            self.user.name
+        );
+        Err(target.refuse(&self.pool.metrics, "NOPERM", &fault))
+    }
+
+    /// The holder of the locks that it has taken through adopted keys.
+    pub fn adopted_caller(&self) -> Option<Rc<CallerState>> {
+        self.adoption.as_ref().map(|it| it.client.caller.handle())
+    }
+
     fn take_call(
         &mut self,
         target: Target,
         spec: &'static Spec,
         request: Request,
     ) -> Result<Step, Refusal> {
-        if !self.user.may_lock(&target.name) {
-            let fault = format!(
-                "user {} may not use it, since it is outside its `locks`",
-                self.user.name
-            );
-            return Err(target.refuse(&self.pool.metrics, "NOPERM", &fault));
-        }
+        self.check_right_to(&target)?;
         let checked = target.check(&self.settings.locks.adopt, spec, &request);
         checked.map_err(|refusal| self.refusal(&target, &refusal.0))?;
         let is_watch = spec.route == Route::Transaction(Verb::Watch);
@@ -184,10 +194,7 @@ impl Session {
 
     fn exec_call(&mut self, mut call: Call) -> Result<Step, Refusal> {
         self.transaction.clear();
-        if !self.settings.locks.adopt.contains(&call.target.pattern) {
-            let fault = "a reload has changed the pattern since this transaction began; try again";
-            return Err(self.refusal(&call.target, fault));
-        }
+        self.check_right_to(&call.target)?;
         (call.is_transaction, call.protocol) = (true, self.protocol());
         Ok(self.start_call(call))
     }
@@ -198,6 +205,7 @@ impl Session {
         let is_alone = !std::mem::replace(&mut adoption.follows_call, true);
         let (client, (ending, ended)) = (Rc::clone(&adoption.client), oneshot::channel());
         let earlier = adoption.queue_on(&call.target.name, ended);
+        let (lock_name, is_unaware) = (call.target.name.clone(), Rc::clone(&call.is_unaware));
         let serve = async move {
             if let Some(earlier) = earlier {
                 let _ = earlier.await;
@@ -214,11 +222,12 @@ impl Session {
             }
             served.frame
         };
-        Step::Data(Job::elsewhere(
-            Rc::clone(&self.forwarder),
-            Box::pin(serve),
-            is_alone,
-        ))
+        let job = Job::elsewhere(Rc::clone(&self.forwarder), Box::pin(serve), is_alone);
+        Step::Call(Box::new(AdoptedCall {
+            job,
+            lock_name,
+            is_unaware,
+        }))
     }
 
     /// The proxy cannot tell where a script will run, so both it and the shards keep it. Locks must

@@ -46,6 +46,29 @@ impl Session {
         &self.user.name
     }
 
+    /// For AUTH and HELLO. A change of user waits for the earlier commands, so that they are limited
+    /// and recorded as the user's who sent them.
+    pub(super) fn log_in_by(
+        &mut self,
+        request: Request,
+        command: fn(&mut Self, &Request) -> Result<Step, Refusal>,
+    ) -> Result<Step, Refusal> {
+        let name = match request.count() {
+            _ if resp::is_word(request.name(), "hello") => {
+                HelloOptions::parse(&request)?.login.map(|(name, _)| name)
+            }
+            2 => Some(DEFAULT_USER.as_bytes()),
+            _ => request.arg(1),
+        };
+        if self.login == Login::Never || name.is_none_or(|it| it == self.user.name.as_bytes()) {
+            return command(self, &request);
+        }
+        let request = request.detached();
+        let log_in =
+            move |session: &mut Self, ()| command(session, &request).unwrap_or_else(Step::Reply);
+        Ok(Step::later(async {}, log_in).passed_by(Passing::Nothing))
+    }
+
     pub(super) fn auth(&mut self, request: &Request) -> Result<Step, Refusal> {
         match *request.args(1).take(3).collect::<Vec<_>>() {
             [_] if users::anybody(&self.settings).is_some() => Err(encode::error(

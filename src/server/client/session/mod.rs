@@ -41,7 +41,7 @@ use clients::{Listing, Replying};
 use login::Login;
 use permission::Permission;
 pub use preview::Preview;
-pub use step::{Later, Passing, Step};
+pub use step::{AdoptedCall, Later, Passing, Step};
 use tracking::Tracking;
 use transaction::Transaction;
 
@@ -267,8 +267,8 @@ impl Session {
     fn answer_locally(&mut self, verb: command::Local, request: Request) -> Result<Step, Refusal> {
         use command::Local::*;
         Ok(match verb {
-            Auth => self.auth(&request)?,
-            Hello => self.hello(&request)?,
+            Auth => self.log_in_by(request, Self::auth)?,
+            Hello => self.log_in_by(request, Self::hello)?,
             Select => self.select(&request)?.beside_locks(),
             Reset => self.reset(),
             WhoAmI => Step::Reply(encode::bulk_reply(self.user_name().as_bytes())),
@@ -406,6 +406,13 @@ impl Session {
             dialect.db = self.settings.data.db.unwrap_or(0);
         }
         self.set_dialect(dialect);
-        self.follow_user()
+        let of_keys = !self.settings.adopts_like(&old);
+        if of_keys {
+            self.transaction.mark_outdated();
+        }
+        Some(Narrowing {
+            of_keys,
+            ..self.follow_user()?
+        })
     }
 }

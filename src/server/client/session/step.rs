@@ -1,5 +1,7 @@
 //! What the connection is to do about a request.
 
+use std::cell::Cell;
+use std::rc::Rc;
 use std::task::{Context, Poll};
 
 use bytes::Bytes;
@@ -13,6 +15,7 @@ use crate::shard::{Answer, Job, Stop};
 
 pub enum Step {
     Data(Job),
+    Call(Box<AdoptedCall>),
     Lock(lock::Command),
     Reply(Bytes),
     Failed(Failure),
@@ -21,6 +24,14 @@ pub enum Step {
     Quit(Bytes),
     /// The last reply, and the reason for the log.
     Close(Bytes, &'static str),
+}
+
+/// A data command that is served as a lock.
+pub struct AdoptedCall {
+    pub job: Job,
+    pub lock_name: Vec<u8>,
+    /// To be set before the job starts, if the call must not release its lock.
+    pub is_unaware: Rc<Cell<bool>>,
 }
 
 type Resume = Box<dyn FnOnce(&mut Session) -> Step>;

@@ -50,6 +50,12 @@ impl Transaction {
         }
     }
 
+    /// For a reload that may have moved the keys that it has queued or watches.
+    pub fn mark_outdated(&mut self) {
+        self.mark_failed();
+        self.has_failed |= self.watch.is_some() || self.call.is_some();
+    }
+
     pub fn clear(&mut self) {
         if let Some(watch) = std::mem::take(self).watch {
             watch.end();
