@@ -10,7 +10,7 @@ use super::call::{Call, Step, Target};
 use super::evaluation::{Effect, Evaluation, Setting, evaluate};
 use super::reply::{Refusal, Reply};
 use super::stage::Notice;
-use crate::lock::simulation::Rule;
+use crate::lock::simulation::{Branch, Rule};
 use crate::lock::{
     AdoptedLock, Caller, Failure, Guess, Locks, Occupant, Reading, Released, Watched,
 };
@@ -140,6 +140,7 @@ impl Serving<'_> {
                 Err(_) if watched.is_some() => return Ok(None),
                 Err(conflict) => conflict,
             };
+            Branch::AdoptedConflict.reach();
         }
         Err(Failure::Refused(format!(
             "other clients changed it {TRIES} times while this command ran; try again"
@@ -274,6 +275,7 @@ async fn read_until(
             Reading::Clear(occupant) => return Ok(occupant),
             Reading::Unclear { may_hold, cause } => (may_hold, cause),
         };
+        Branch::AdoptedUnclear.reach();
         if let Some(occupant) = settle(&may_hold).await {
             return Ok(occupant);
         } else if readings.next().is_none() || lock.host().now() >= give_up {

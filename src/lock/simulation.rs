@@ -70,6 +70,9 @@ pub enum Branch {
     PassedTheLine,
     StoodAside,
     WatcherTold,
+    AdoptedConflict,
+    AdoptedUnclear,
+    VersionAgreed,
     Throttled,
     AnsweredByHead,
 }

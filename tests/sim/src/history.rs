@@ -1,5 +1,6 @@
 //! What the clients were told, by true time.
 
+use crate::adopted::Leases;
 use crate::executor::Micros;
 
 pub struct Name {
@@ -39,6 +40,8 @@ pub const FIRST_OF_CROWD: usize = 4;
 #[derive(Debug, Default)]
 pub struct History {
     pub holds: Vec<Hold>,
+    /// What libraries were promised, through adopted keys.
+    pub leases: Leases,
     /// The name, and when each LOCKBREAK was sent and was over.
     pub breaks: Vec<(usize, Micros, Micros)>,
     pub ended_ids: Vec<EndedId>,

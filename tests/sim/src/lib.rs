@@ -4,10 +4,11 @@
 //! | Part | Modules |
 //! |---|---|
 //! | Many runs | `search`, `shrink`, `mutations` |
-//! | One run | `run`, with `habits` during the faults, `calm` after them, and `safety` |
+//! | One run | `run`, with `habits` and `adopted/` during the faults, `calm` after them, and `safety` |
 //! | The machines | `client`, `fleet`, `proxy`, `network`, `master`, `redis/` |
 //! | What they share | `world`, `history`, `scenario`, `executor`, `dice` |
 
+mod adopted;
 mod aim;
 mod calm;
 mod client;

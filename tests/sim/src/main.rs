@@ -19,7 +19,7 @@ struct Flags {
     /// How many seeds to run
     #[arg(long, default_value_t = 200_000)]
     seeds: u64,
-    /// The first of them
+    /// The first of them; from 2000000000 on, clients lock through adopted keys
     #[arg(long, default_value_t = 0)]
     first: u64,
     /// Run only this seed and print what happened; a failure is shrunk first

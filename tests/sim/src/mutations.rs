@@ -3,7 +3,7 @@
 use redlock_proxy::lock::simulation::Rule;
 
 use crate::history::Broken::{self, *};
-use crate::scenario::Scenario;
+use crate::scenario::{FIRST_ADOPTED_SEED, Scenario};
 use Change::{Both, Lua, Rust};
 
 pub struct Mutation {
@@ -62,6 +62,7 @@ const GUARD: &[Broken] = &[TwoHolders, EarlyVote, LeaseUnprotected, ValidKeyDele
 const REVIVAL: &[Broken] = &[ExtendSpansGrant, OldLeaseHasQuorum];
 const MARKS: &[Broken] = &[FallingFence, MarkLost];
 const CUT_SHORT: &[Broken] = &[TwoHolders, ValidKeyDeleted];
+const UNPROTECTED: &[Broken] = &[TwoHolders, LeaseUnprotected];
 const OVERLAP: &[Broken] = &[TwoHolders, ExtendSpansGrant];
 
 /// In the order of the table in `docs/lock-internals.md`.
@@ -345,5 +346,41 @@ pub const MUTATIONS: &[Mutation] = &[
         Lua("'redlock-proxy:v1:wake:watchers'", "''"),
         &[WatcherNotTold],
         1_000_000_003,
+    ),
+    without(
+        "release-spares-newer",
+        Lua("version and version > sub(head, 42)", "false"),
+        UNPROTECTED,
+        FIRST_ADOPTED_SEED + 1,
+    ),
+    without(
+        "clean-up-spares-newer",
+        Rust(Rule::CleanUpSparesNewer),
+        UNPROTECTED,
+        FIRST_ADOPTED_SEED + 450,
+    ),
+    without(
+        "shortening-spares-newer",
+        Lua("shortens_up_to and old <= shortens_up_to", "shortens_up_to"),
+        UNPROTECTED,
+        FIRST_ADOPTED_SEED + 15,
+    ),
+    without(
+        "agreed-version",
+        Rust(Rule::AgreedVersion),
+        UNPROTECTED,
+        FIRST_ADOPTED_SEED + 53,
+    ),
+    without(
+        "confirm-own-hold",
+        Rust(Rule::ConfirmOwnHold),
+        UNPROTECTED,
+        FIRST_ADOPTED_SEED + 272,
+    ),
+    without(
+        "drift-allowance",
+        Rust(Rule::DriftAllowance),
+        UNPROTECTED,
+        FIRST_ADOPTED_SEED + 2,
     ),
 ];

@@ -12,11 +12,11 @@ use futures::FutureExt;
 use futures::channel::oneshot;
 use futures::future::{Either, LocalBoxFuture, select};
 use redlock_proxy::backend::{Backend, Dialect, Error};
-use redlock_proxy::config;
 use redlock_proxy::lock::internals::{Host, Link, PoolState, Timer};
 use redlock_proxy::lock::{Caller, Command, Locks};
 use redlock_proxy::metrics::PoolMetrics;
 use redlock_proxy::resp::{self, Protocol, Request, Value};
+use redlock_proxy::{adopt, command, config};
 
 use crate::dice::Dice;
 use crate::executor::{MS, Micros, Thread};
@@ -111,9 +111,13 @@ impl Proxy {
         let master = |route: &Rc<Route>| format!("'{0}.invalid:1 {0}'", route.master.name);
         let listed = (0..self.routes.len()).filter(|index| settings.lists(*index));
         let masters: Vec<_> = listed.map(|index| master(&self.routes[index])).collect();
+        let adopt = match self.world.scenario.adopts_keys() {
+            true => "{pattern: 'lock:*', strip: 'lock:'}",
+            false => "",
+        };
         let file = format!(
             "main: {{listen: '127.0.0.1:1', allow_commands: [LOCKBREAK], locks: {{masters: [{}], \
-             timeout: {}, max_ttl: {}, restart_guard: '{}', rejoin: {}, durable: {}}}}}",
+             timeout: {}, max_ttl: {}, restart_guard: '{}', rejoin: {}, durable: {}, adopt: [{adopt}]}}}}",
             masters.join(", "),
             settings.timeout / MS,
             settings.max_ttl / MS,
@@ -164,6 +168,33 @@ impl Connection {
                 && let Some(grant) = reply.grant
             {
                 grant.delivered();
+            }
+        }));
+        answered.map(Result::ok)
+    }
+
+    /// For a command on an adopted key. It runs to its end, unless the proxy dies.
+    pub fn call_adopted(
+        &self,
+        key: &str,
+        words: &[&str],
+    ) -> impl Future<Output = Option<Value>> + use<> {
+        let pattern = Arc::new(config::Pattern::new("lock:*", "lock:"));
+        let target = adopt::Target::new(key.as_bytes(), &pattern, 0, 0);
+        let mut call = adopt::Call::new(target, Protocol::Resp2, &Rc::from(&b"client"[..]));
+        let request = Request::from_args(words);
+        call.add(adopt::Step::new(
+            command::lookup(&request).unwrap(),
+            request,
+        ))
+        .unwrap();
+        let (worker, (answer, answered)) = (Rc::clone(&self.worker), oneshot::channel());
+        self.worker.host.spawn(Box::pin(async move {
+            let served = adopt::Client::new(Rc::clone(&worker.locks), Caller::default())
+                .serve(&call)
+                .await;
+            if !worker.host.thread.is_dead() {
+                let _ = answer.send(resp::decode(&served.frame).unwrap());
             }
         }));
         answered.map(Result::ok)

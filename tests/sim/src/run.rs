@@ -7,6 +7,7 @@ use std::rc::Rc;
 use futures::future::join_all;
 use redlock_proxy::lock::simulation;
 
+use crate::adopted::{self, Library};
 use crate::aim::aim;
 use crate::dice::Dice;
 use crate::executor::{Executor, Micros};
@@ -16,7 +17,7 @@ use crate::history::{Broken, NAMES, Violation};
 use crate::master::Event;
 use crate::mutations::{Change, Mutation};
 use crate::redis::Scripts;
-use crate::scenario::Scenario;
+use crate::scenario::{ClientPlan, Scenario};
 use crate::world::World;
 use crate::{calm, invariants, safety};
 
@@ -94,11 +95,12 @@ impl Simulator {
 
         let mut history = world.history.take();
         let mut violations = safety::check(scenario, &history);
+        violations.extend(adopted::check(scenario, &history));
         violations.append(&mut history.violations);
         violations.sort_by_key(|violation| (violation.broken, violation.at));
         violations.dedup_by_key(|violation| violation.broken);
         Outcome {
-            grants: history.holds.len(),
+            grants: history.holds.len() + history.leases.all.len(),
             violations,
             transcript: world
                 .transcript
@@ -128,7 +130,11 @@ async fn direct(fleet: Rc<Fleet>, is_over: Rc<Cell<bool>>) {
         world.executor.spawn(&Rc::default(), Box::pin(watch));
     }
     let clients = scenario.clients.iter().cloned();
-    join_all(clients.map(|plan| User::work(Rc::clone(&fleet), plan))).await;
+    let work = async |plan: ClientPlan| match plan.is_library {
+        true => Library::work(Rc::clone(&fleet), plan).await,
+        false => User::work(Rc::clone(&fleet), plan).await,
+    };
+    join_all(clients.map(work)).await;
     world.executor.sleep_until(scenario.length + 1).await;
     if scenario.has_calm {
         calm::check(&fleet).await;

@@ -1,9 +1,11 @@
 //! The short simulation, and the proof that it can fail.
 
+use std::collections::BTreeSet;
+
 use redlock_proxy::lock::simulation::Branch;
 use simulator::mutations::{Change, MUTATIONS};
 use simulator::run::Simulator;
-use simulator::scenario::{SEEDS_WITH_TERMS, Scenario};
+use simulator::scenario::{FIRST_ADOPTED_SEED, SEEDS_WITH_TERMS, Scenario};
 use simulator::search::search;
 use simulator::shrink::explain;
 
@@ -13,24 +15,24 @@ const SEEDS_FOR_A_MUTATION: u64 = 60_000;
 
 #[test]
 fn no_seed_breaks_a_promise_and_every_rare_branch_is_reached() {
-    let with_terms = SEEDS_WITH_TERMS.start..SEEDS_WITH_TERMS.start + SEEDS / 4;
-    let [mut findings, more] =
-        [0..SEEDS, with_terms].map(|seeds| search(seeds, None, |it| it.failures.is_empty()));
-    findings.failures.extend(more.failures);
-    findings.branches.extend(more.branches);
-    if let Some((broken, seeds)) = findings.failures.first_key_value() {
-        let scenario = Scenario::from_seed(seeds[0]);
-        panic!(
-            "{}",
-            explain(&Simulator::new(None), &scenario, *broken, false)
-        );
+    let mut branches = BTreeSet::new();
+    let some = |first| first..first + SEEDS / 4;
+    for seeds in [
+        0..SEEDS,
+        some(SEEDS_WITH_TERMS.start),
+        some(FIRST_ADOPTED_SEED),
+    ] {
+        let findings = search(seeds, None, |findings| findings.failures.is_empty());
+        if let Some((broken, seeds)) = findings.failures.first_key_value() {
+            let scenario = Scenario::from_seed(seeds[0]);
+            panic!(
+                "{}",
+                explain(&Simulator::new(None), &scenario, *broken, false)
+            );
+        }
+        branches.extend(findings.branches.into_keys());
     }
-    assert_eq!(
-        findings.branches.len(),
-        Branch::COUNT,
-        "{:?}",
-        findings.branches
-    );
+    assert_eq!(branches.len(), Branch::COUNT, "{branches:?}");
 }
 
 #[test]
@@ -74,7 +76,10 @@ fn every_mutation_has_its_rule_in_the_scripts_and_in_the_docs() {
 
 #[test]
 fn a_seed_replays_exactly() {
-    for seed in (0..40).chain(SEEDS_WITH_TERMS.take(20)) {
+    let others = SEEDS_WITH_TERMS
+        .take(20)
+        .chain((FIRST_ADOPTED_SEED..).take(20));
+    for seed in (0..40).chain(others) {
         let replay = || Simulator::new(None).replay(&Scenario::from_seed(seed));
         assert!(replay() == replay(), "seed {seed}");
     }

@@ -28,7 +28,7 @@ use crate::lock::master_set::MasterSet;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::{is_quorum, tally};
 use crate::lock::rules::Rules;
-use crate::lock::simulation::Rule;
+use crate::lock::simulation::{Branch, Rule};
 use crate::lock::wire::{Answer, Ending, Extension, Key, Label, Operation, Scope, Terms, Token};
 use reading::Sightings;
 pub use reading::{AdoptedHold, Occupant, Watched};
@@ -270,6 +270,7 @@ impl AdoptedLock {
         }
         let mut version = hold.highest;
         if hold.agreed < version && Rule::AgreedVersion.applies() {
+            Branch::VersionAgreed.reach();
             let Some(newer) = Box::pin(self.set_ttl(hold, None)).await? else {
                 return Ok(Released::NotHeld);
             };

@@ -169,6 +169,10 @@ fn check_litter(fleet: &Fleet) {
             .map(|(name, (value, _))| (name, value[..40].to_vec()));
         let stored: Vec<_> = stored.collect();
         for entry @ (name, token) in stored.iter().chain(&*master.untouched.borrow()) {
+            // A library's hold is not known by its token.
+            if token.starts_with(b"40") {
+                continue;
+            }
             let history = world.history.borrow();
             let was_lengthened_in_vain = |hold: &Hold| {
                 let lengthened = master

@@ -61,6 +61,9 @@ impl Scenario {
             30..33 if scenario.masters.len() > 2 && scale < 100 * MS => scenario.change_list(dice),
             _ => {}
         }
+        if scenario.adopts_keys() {
+            scenario.adopt_keys(dice);
+        }
         // The guard's probes are most of a run's cost, and matter little where nothing is lost.
         if !scenario.loses_data() && !scenario.changes_list() && dice.chance(0.9) {
             scenario.guard = "off";
@@ -118,6 +121,7 @@ impl Scenario {
                 name: dice.index(names),
                 proxy: id % self.proxies.len(),
                 rounds: 60,
+                is_library: false,
                 pace: self.scale / dice.pick(&[3, 10, 40, 200]),
                 works_briefly: dice.chance(0.3),
                 changes_proxies,
@@ -245,7 +249,7 @@ impl Scenario {
 
     /// Few parts and many late messages, for races that need several delays at once. Some clients
     /// live on short extensions, and the others snatch the lock and give it back.
-    fn sharpen(&mut self, dice: &Dice) {
+    pub(super) fn sharpen(&mut self, dice: &Dice) {
         self.faults.clear();
         self.keep_three_masters();
         self.guard = "off";

@@ -1,5 +1,6 @@
 //! All that a seed decides before a run: the machines, the links, the clients and the faults.
 
+mod adoption;
 mod draw;
 mod maintenance;
 mod terms;
@@ -7,6 +8,7 @@ mod terms;
 use std::ops::Range;
 
 use crate::executor::Micros;
+pub use adoption::FIRST_ADOPTED_SEED;
 
 /// In these, clients also take the other kinds of lock.
 pub const SEEDS_WITH_TERMS: Range<u64> = 1_000_000_000..2_000_000_000;
@@ -97,6 +99,8 @@ pub struct ClientPlan {
     pub name: usize,
     pub proxy: usize,
     pub rounds: usize,
+    /// It locks through an adopted key.
+    pub is_library: bool,
     /// The usual pause between its commands.
     pub pace: Micros,
     /// It makes no such pause while it has the lock.
