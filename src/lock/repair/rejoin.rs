@@ -182,9 +182,15 @@ impl Rejoin<'_> {
         };
         let (mut holds, mut places) = (Vec::<Copying>::new(), FxHashMap::default());
         for key in 0..keys.len() {
+            let first = holds.len();
             for (source, reading) in readings.iter_mut().enumerate() {
                 for (hold, left) in std::mem::take(&mut reading[key]) {
-                    let place = *places.entry((key, hold.token)).or_insert(holds.len());
+                    // Nearly every name has one hold, which needs no table.
+                    let is_first = |it: &Copying| it.hold.token == hold.token;
+                    let place = match holds.get(first).is_none_or(is_first) {
+                        true => first,
+                        false => *places.entry((key, hold.token)).or_insert(holds.len()),
+                    };
                     if place == holds.len() {
                         if holds.last().is_some_and(|last| last.key == key) {
                             Branch::SeveralCopied.reach();
@@ -211,6 +217,11 @@ impl Rejoin<'_> {
         let readings = try_join_all(self.sources.iter_mut().map(|it| it.holds(&keys))).await?;
         for (source, reading) in readings.into_iter().enumerate() {
             for (holds, found) in by_key.iter_mut().zip(reading) {
+                if let ([only], [(hold, _)]) = (&**holds, &found[..])
+                    && only.hold.token == hold.token
+                {
+                    continue;
+                }
                 let found: FxHashSet<_> = found.iter().map(|(hold, _)| hold.token).collect();
                 let ended = holds
                     .iter_mut()
