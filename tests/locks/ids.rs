@@ -55,13 +55,13 @@ fn a_cancel_ends_the_holds_and_the_waits_of_its_id() {
     assert_eq!(other.call("unlock a id x"), 1);
     head.read().grant();
     assert_eq!(other.call("UNLOCK a ID x"), 1);
-    assert_eq!(
+    wait_until("word for the renewal", || {
         masters[0]
             .call("KEYS redlock-proxy:v1:ended:*")
             .items()
-            .len(),
-        1
-    );
+            .len()
+            == 1
+    });
     assert_eq!(one.metric("redlock_lock_cancels_total", &[]), Some(1.0));
 }
 

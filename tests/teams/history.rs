@@ -321,7 +321,9 @@ fn lockinfo_full_names_each_holds_client_so_that_it_can_be_killed() {
     near.call("LOCK job 60000 SHARED KEEPALIVE 0 OWNER near")
         .grant();
     waiter.send("LOCK job 5000 WAIT 600000 OWNER writer");
-    wait_for_waiters(&one, 1);
+    wait_until("the waiter to be in line", || {
+        number(&ops.call("LOCKINFO job"), "waiters") == 1
+    });
 
     let info = ops.call("LOCKINFO job FULL");
     let (holders, line) = (info.field("holders"), info.field("line"));
