@@ -35,6 +35,13 @@ fn no_seed_breaks_a_promise_and_every_rare_branch_is_reached() {
     assert_eq!(branches.len(), Branch::COUNT, "{branches:?}");
 }
 
+/// A reload lowered `max_ttl` in the middle of an adopted acquire, which was granted for less.
+#[test]
+fn an_adopted_ttl_is_not_cut_by_a_reload() {
+    let outcome = Simulator::new(None).run(&Scenario::from_seed(2_000_001_370));
+    assert_eq!(outcome.violations, []);
+}
+
 #[test]
 fn every_mutation_is_caught() {
     for mutation in MUTATIONS {

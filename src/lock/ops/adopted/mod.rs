@@ -8,7 +8,7 @@ mod reading;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use rustc_hash::FxHashMap;
@@ -34,6 +34,8 @@ use reading::Sightings;
 pub use reading::{AdoptedHold, Occupant, Watched};
 
 const MAX_REMEMBERED: usize = 4096;
+/// A lease is rounded down to whole milliseconds twice.
+const ROUNDING: Duration = Duration::from_millis(2);
 
 /// The occupants that one worker has lately seen. Any of them may be gone.
 #[derive(Default)]
@@ -220,6 +222,7 @@ impl AdoptedLock {
         };
         // As on one Redis, it stays if its client has left, who may be back for it.
         held.delivered();
+        check_whole(hold.valid_until, request.received, ttl)?;
         self.remember_hold(Some(hold));
         Ok(true)
     }
@@ -236,6 +239,7 @@ impl AdoptedLock {
             let fault = "this ttl would carry the hold past its user's max_hold; release it, and take it again";
             return Err(Failure::Refused(fault.to_owned()));
         }
+        let began = self.host().now();
         let extending = async || {
             let left = hold
                 .valid_until
@@ -260,6 +264,9 @@ impl AdoptedLock {
             ..hold.clone()
         });
         self.remember_hold(newer.clone());
+        if let Some((newer, ttl)) = newer.as_ref().zip(ttl) {
+            check_whole(newer.valid_until, began, ttl)?;
+        }
         Ok(newer)
     }
 
@@ -338,4 +345,14 @@ impl AdoptedLock {
     fn rules(&self) -> Rules {
         self.group.context.rules.get()
     }
+}
+
+/// A reload may have lowered `max_ttl` while the command waited. Its client could not learn of that.
+fn check_whole(valid_until: Instant, began: Instant, ttl: Duration) -> Result<(), Failure> {
+    if valid_until + ROUNDING < began + ttl && Rule::DriftAllowance.applies() {
+        let fault =
+            "a reload has lowered locks.max_ttl below this ttl; have the application ask for less";
+        return Err(Failure::Refused(fault.to_owned()));
+    }
+    Ok(())
 }
