@@ -61,8 +61,13 @@ impl Entry {
     /// The median of the ratios in each round. Those turns were taken one soon after the other, so
     /// a drift in the machine's speed cancels out.
     pub fn paired_ratio(&self, other: &Self, figure: fn(&Sample) -> f64) -> f64 {
+        self.paired(other, |ours, theirs| figure(ours) / figure(theirs))
+    }
+
+    /// The median of what `compare` makes of the two turns in each round.
+    pub fn paired(&self, other: &Self, compare: impl Fn(&Sample, &Sample) -> f64) -> f64 {
         let rounds = self.turns.iter().zip(&other.turns);
-        median(rounds.map(|(ours, theirs)| figure(ours) / figure(theirs))).unwrap_or(f64::NAN)
+        median(rounds.map(|(ours, theirs)| compare(ours, theirs))).unwrap_or(f64::NAN)
     }
 }
 
@@ -112,6 +117,7 @@ fn summarize(label: String, turns: &[Sample]) -> Entry {
     let sample = Sample {
         rate: of(|turn| turn.rate),
         p50: of(|turn| turn.p50),
+        p95: of(|turn| turn.p95),
         p99: of(|turn| turn.p99),
         worst: turns.iter().map(|turn| turn.worst).fold(0.0, f64::max),
         proxy_cpu: of(|turn| turn.proxy_cpu),

@@ -1,6 +1,8 @@
 //! Measures redlock-proxy beside its peers. `benches/run` builds and starts this.
 
+mod alarm;
 mod contest;
+mod delay;
 mod load;
 mod meter;
 mod report;

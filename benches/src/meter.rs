@@ -14,6 +14,7 @@ use testbed::{Process, Proxy, Redis};
 pub struct Sample {
     pub rate: f64,
     pub p50: f64,
+    pub p95: f64,
     pub p99: f64,
     pub worst: f64,
     /// Zero where there is no proxy, as is `peak_bytes`.
@@ -32,6 +33,7 @@ pub struct Work {
     pub operations: u64,
     pub elapsed: Duration,
     pub p50: f64,
+    pub p95: f64,
     pub p99: f64,
     pub worst: f64,
 }
@@ -54,6 +56,7 @@ impl Latencies {
             operations: self.0.len(),
             elapsed,
             p50: at(0.5),
+            p95: at(0.95),
             p99: at(0.99),
             worst: at(1.0),
         }
@@ -106,6 +109,7 @@ impl Meter {
         Ok(Sample {
             rate: operations / work.elapsed.as_secs_f64(),
             p50: work.p50,
+            p95: work.p95,
             p99: work.p99,
             worst: work.worst,
             proxy_cpu: (after.0 - before.0) / operations,

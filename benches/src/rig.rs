@@ -79,11 +79,15 @@ impl Masters {
 /// Starts a proxy, and waits until all of its masters vote.
 pub fn start_voting(builder: ProxyBuilder) -> Proxy {
     let proxy = builder.admin().start();
+    wait_until_voting(&proxy);
+    proxy
+}
+
+pub fn wait_until_voting(proxy: &Proxy) {
     wait_until("every master to vote", || {
         proxy.http_get("/readyz").status == 200
             && proxy.metric("redlock_master_voting", &[]) == Some(MASTERS as f64)
     });
-    proxy
 }
 
 /// A cluster that never waits for a disk, like the Redis servers.

@@ -5,12 +5,12 @@ use std::io::Write;
 use anyhow::{Context, Result, ensure};
 use testbed::Redis;
 
-use super::swarm::Caller;
+use super::swarm::{Caller, Locker};
 use super::wire::{Wires, granted_token};
 use crate::rig::MASTERS;
 
 const TTL: &[u8] = b"30000";
-const QUORUM: usize = MASTERS / 2 + 1;
+pub const QUORUM: usize = MASTERS / 2 + 1;
 
 /// Lock names that nobody else uses, a new one for each cycle.
 pub struct Names {
@@ -107,6 +107,12 @@ impl Caller for ProxyLocker {
     }
 }
 
+impl Locker for ProxyLocker {
+    fn is_holding(&self) -> bool {
+        self.is_holding
+    }
+}
+
 #[derive(Clone, Copy)]
 pub enum FanOut {
     /// Asks all masters at once, and goes on as soon as a quorum has answered.
@@ -198,6 +204,12 @@ impl Caller for Redlocker {
             &self.tokens.text,
         ]);
         self.start_step(wires).map(|()| false)
+    }
+}
+
+impl Locker for Redlocker {
+    fn is_holding(&self) -> bool {
+        self.is_holding
     }
 }
 

@@ -11,8 +11,11 @@ use testbed::{Client, Proxy};
 use crate::meter::{Latencies, Meter, Sample};
 
 const CRITICAL_SECTION: Duration = Duration::from_millis(1);
-/// For everyone to get in line before the measuring starts.
-const SETTLING: Duration = Duration::from_millis(200);
+
+/// The seconds from one holder to the next, without the work that each does.
+pub fn handoff_time(turn: &Sample) -> f64 {
+    turn.rate.recip() - CRITICAL_SECTION.as_secs_f64()
+}
 
 pub trait Contender: Send {
     fn lock(&mut self) -> Result<()>;
@@ -111,11 +114,13 @@ impl Arena {
     }
 }
 
-/// How a turn is charged.
+/// How a turn is measured.
 pub struct Turn<'a> {
     pub meter: Meter,
     /// Reads a server's count of commands.
     pub commands: Option<&'a dyn Fn() -> f64>,
+    /// For everyone to get in line before the measuring starts.
+    pub settling: Duration,
 }
 
 impl Turn<'_> {
@@ -133,7 +138,7 @@ impl Turn<'_> {
             let threads = numbered.map(|(index, c)| scope.spawn(move || arena.contend(index, c)));
             let threads: Vec<_> = threads.collect();
             arena.start.wait();
-            sleep(SETTLING);
+            sleep(self.settling);
             let sample = arena.watch(self, count, length);
             arena.is_over.store(true, SeqCst);
             for thread in threads {

@@ -6,12 +6,15 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use etcd_client::{LockClient, LockOptions};
 use futures::future::try_join_all;
+use redis::IntoConnectionInfo;
+use redis::io::tcp::TcpSettings;
 use rslock::LockManager;
 use testbed::{PATIENCE, Redis};
 use tokio::runtime::{Builder, Runtime};
 
 use super::callers::Names;
 use super::handoff::Contender;
+use super::swarm::random_pause;
 use crate::meter::{Latencies, Work};
 
 const RSLOCK_PREFIX: &str = "rslock:";
@@ -23,26 +26,31 @@ fn runtime() -> Result<Runtime> {
     Ok(Builder::new_current_thread().enable_all().build()?)
 }
 
-/// Has each of `clients` repeat `cycle` for `length`.
+/// Has each of `clients` repeat `cycle` for `length`. It gives the latency to record.
 fn repeat<C>(
     runtime: &Runtime,
     clients: &mut [C],
     length: Duration,
-    cycle: impl AsyncFn(&mut C) -> Result<()>,
+    cycle: impl AsyncFn(&mut C) -> Result<Duration>,
 ) -> Result<Work> {
     let latencies = RefCell::new(Latencies::new());
     let started = Instant::now();
     let tasks = clients.iter_mut().map(async |client| {
         while started.elapsed() < length {
-            let began = Instant::now();
-            cycle(client).await?;
-            latencies.borrow_mut().record(began.elapsed());
+            let latency = cycle(client).await?;
+            latencies.borrow_mut().record(latency);
         }
         anyhow::Ok(())
     });
     let all = async { tokio::time::timeout(length + PATIENCE, try_join_all(tasks)).await };
     runtime.block_on(all)??;
     Ok(latencies.into_inner().into_work(started.elapsed()))
+}
+
+/// Gives the time at which the pause ended. Tokio rounds it up to a millisecond.
+async fn pause(longest: Duration) -> Instant {
+    tokio::time::sleep(random_pause(longest)).await;
+    Instant::now()
 }
 
 /// The clients share one manager, and so one pipelined connection to each master.
@@ -53,10 +61,13 @@ pub struct Rslock {
 }
 
 impl Rslock {
-    pub fn new(masters: &[Redis], clients: usize) -> Result<Self> {
-        let urls = masters.iter().map(|master| format!("redis://{master}"));
+    pub fn new(addrs: &[String], clients: usize, tcp: &TcpSettings) -> Result<Self> {
+        let info = |addr| {
+            let info = format!("redis://{addr}").into_connection_info()?;
+            Ok(info.set_tcp_settings(tcp.clone()))
+        };
         Ok(Self {
-            manager: LockManager::new(urls.collect()),
+            manager: LockManager::new(addrs.iter().map(info).collect::<Result<_>>()?),
             clients: (0..clients).map(|_| Names::new(RSLOCK_PREFIX)).collect(),
             runtime: runtime()?,
         })
@@ -64,9 +75,21 @@ impl Rslock {
 
     pub fn run(&mut self, length: Duration) -> Result<Work> {
         repeat(&self.runtime, &mut self.clients, length, async |names| {
+            let began = Instant::now();
             let lock = self.manager.lock(names.advance(), RSLOCK_TTL).await?;
             self.manager.unlock(&lock).await;
-            Ok(())
+            Ok(began.elapsed())
+        })
+    }
+
+    /// Pauses before each cycle, and times only the grants.
+    pub fn time_locks(&mut self, length: Duration, longest_pause: Duration) -> Result<Work> {
+        repeat(&self.runtime, &mut self.clients, length, async |names| {
+            let began = pause(longest_pause).await;
+            let lock = self.manager.lock(names.advance(), RSLOCK_TTL).await?;
+            let latency = began.elapsed();
+            self.manager.unlock(&lock).await;
+            Ok(latency)
         })
     }
 
@@ -132,8 +155,22 @@ impl EtcdClients {
 
     pub fn run(&mut self, length: Duration) -> Result<Work> {
         let cycle = async |(session, names): &mut (Session, Names)| {
+            let began = Instant::now();
             session.lock(names.advance()).await?;
-            session.unlock().await
+            session.unlock().await?;
+            Ok(began.elapsed())
+        };
+        repeat(&self.runtime, &mut self.clients, length, cycle)
+    }
+
+    /// Pauses before each cycle, and times only the grants.
+    pub fn time_locks(&mut self, length: Duration, longest_pause: Duration) -> Result<Work> {
+        let cycle = async |(session, names): &mut (Session, Names)| {
+            let began = pause(longest_pause).await;
+            session.lock(names.advance()).await?;
+            let latency = began.elapsed();
+            session.unlock().await?;
+            Ok(latency)
         };
         repeat(&self.runtime, &mut self.clients, length, cycle)
     }

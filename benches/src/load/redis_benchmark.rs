@@ -57,13 +57,14 @@ impl RedisBenchmark {
 fn parse_test(line: &str, requests: u64) -> Option<Work> {
     let fields = line.strip_suffix('"')?.split("\",\"").skip(1);
     let figures: Vec<f64> = fields.map(|f| f.parse().ok()).collect::<Option<_>>()?;
-    let [rate, _mean, _least, p50_ms, _p95, p99_ms, worst_ms] = figures[..] else {
+    let [rate, _mean, _least, p50_ms, p95_ms, p99_ms, worst_ms] = figures[..] else {
         return None;
     };
     Some(Work {
         operations: requests,
         elapsed: Duration::try_from_secs_f64(requests as f64 / rate).ok()?,
         p50: p50_ms / 1e3,
+        p95: p95_ms / 1e3,
         p99: p99_ms / 1e3,
         worst: worst_ms / 1e3,
     })
@@ -75,6 +76,7 @@ fn combine(first: Work, second: Work) -> Work {
         operations: first.operations + second.operations,
         elapsed: first.elapsed + second.elapsed,
         p50: first.p50.max(second.p50),
+        p95: first.p95.max(second.p95),
         p99: first.p99.max(second.p99),
         worst: first.worst.max(second.worst),
     }

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use crate::contest::Entry;
+use crate::meter::Sample;
+
 pub struct Check {
     pub what: String,
     value: f64,
@@ -29,6 +32,16 @@ impl Check {
 
     pub fn ratio(what: impl Into<String>, ours: f64, theirs: f64) -> Self {
         Self::new(what, ours / theirs, 2, "x")
+    }
+
+    /// For two contestants that took turns in the same rounds.
+    pub fn paired(
+        what: impl Into<String>,
+        ours: &Entry,
+        theirs: &Entry,
+        figure: fn(&Sample) -> f64,
+    ) -> Self {
+        Self::new(what, ours.paired_ratio(theirs, figure), 2, "x")
     }
 
     pub fn at_least(mut self, bound: f64) -> Self {

@@ -34,14 +34,14 @@ pub const SMALL: Traffic = Traffic {
 
 pub const PIPELINED: Traffic = Traffic {
     arguments: "-c 50 -P 16 -t set,get",
-    least_throughput: 2.0,
+    least_throughput: 2.5,
     ..SMALL
 };
 
 pub fn plain(plan: &Plan) -> Result<Outcome> {
     let traffic = Traffic {
-        least_throughput: 1.15,
-        most_cpu: Some(0.75),
+        least_throughput: 1.2,
+        most_cpu: Some(0.65),
         ..SMALL
     };
     traffic.compare(plan)
@@ -117,9 +117,9 @@ impl Traffic<'_> {
         let mut outcome = Outcome::of_builds(plan, &mut entries);
         let peers = entries.into_iter();
         if let Some(theirs) = peers.max_by(|a, b| a.sample.rate.total_cmp(&b.sample.rate)) {
-            let (us, them) = (outcome.entries[0].sample, theirs.sample);
-            let throughput = Check::ratio("throughput / twemproxy's", us.rate, them.rate);
-            let cpu = Check::ratio("CPU / twemproxy's", us.proxy_cpu, them.proxy_cpu);
+            let ratio = |what, figure| Check::paired(what, &outcome.entries[0], &theirs, figure);
+            let throughput = ratio("throughput / twemproxy's", |turn| turn.rate);
+            let cpu = ratio("CPU / twemproxy's", |turn| turn.proxy_cpu);
             let checks = &mut outcome.checks;
             checks.push(throughput.at_least(self.least_throughput));
             checks.extend(self.most_cpu.map(|bound| cpu.at_most(bound)));

@@ -1,10 +1,14 @@
 //! Locks, beside client-side Redlock on the same masters, and etcd.
 
+use std::borrow::Borrow;
+use std::time::Duration;
+
 use anyhow::Result;
+use redis::io::tcp::TcpSettings;
 use testbed::{Proxy, Redis};
 
-use super::{Check, Outcome, beside_baseline};
-use crate::contest::{BASELINE, Contestant, Entry, Plan};
+use super::{Check, Outcome};
+use crate::contest::{Contestant, Entry, Plan};
 use crate::load::callers::{FanOut, ProxyLocker, Redlocker};
 use crate::load::handoff::{ProxyContender, Turn};
 use crate::load::libraries::{EtcdClients, EtcdContender, Rslock};
@@ -13,59 +17,28 @@ use crate::meter::Meter;
 use crate::rig::{Etcd, Masters};
 
 pub const MANY: usize = 64;
-const CONTENDERS: usize = 16;
+pub const CONTENDERS: usize = 16;
+/// For contenders on loopback to get in line.
+const SETTLING: Duration = Duration::from_millis(200);
 
 pub fn many_clients(plan: &Plan) -> Result<Outcome> {
     cycles(plan, MANY, |ours, [best_case, _, rslock, etcd]| {
         vec![
-            throughput(ours, best_case).at_least(3.0),
-            throughput(ours, rslock),
-            throughput(ours, etcd).at_least(8.0),
+            throughput(ours, best_case).at_least(4.0),
+            throughput(ours, rslock).at_least(1.5),
+            throughput(ours, etcd).at_least(9.0),
         ]
     })
 }
 
 pub fn one_client(plan: &Plan) -> Result<Outcome> {
-    cycles(plan, 1, |ours, [best_case, in_turn, ..]| {
+    cycles(plan, 1, |ours, [best_case, in_turn, rslock, _]| {
         vec![
-            throughput(ours, best_case).at_least(0.6),
+            throughput(ours, best_case).at_least(0.7),
+            throughput(ours, rslock).at_least(1.0),
             throughput(ours, in_turn).at_least(2.0),
         ]
     })
-}
-
-pub fn frozen(plan: &Plan) -> Result<Outcome> {
-    let (healthy, hurt) = (Masters::start(), Masters::start());
-    let (healthy_proxy, hurt_proxy) = (healthy.proxy(plan), hurt.proxy(plan));
-    let hurt_meter = || Meter::masters(&hurt.0[1..]);
-    let mut contestants = vec![
-        locking("one client, healthy", healthy.meter(), &healthy_proxy, 1)?,
-        locking("one client, frozen", hurt_meter(), &hurt_proxy, 1)?,
-        locking("64 clients, healthy", healthy.meter(), &healthy_proxy, MANY)?,
-        locking("64 clients, frozen", hurt_meter(), &hurt_proxy, MANY)?,
-    ];
-    let baseline = plan.builds().pop().filter(|(label, _)| *label == BASELINE);
-    let baseline = baseline.map(|(_, build)| on_own_masters(&build));
-    if let Some((proxy, masters)) = &baseline {
-        let meter = || Meter::masters(&masters.0[1..]);
-        contestants.extend([
-            locking("baseline, one client, frozen", meter(), proxy, 1)?,
-            locking("baseline, 64 clients, frozen", meter(), proxy, MANY)?,
-        ]);
-        masters.0[0].freeze();
-    }
-    hurt.0[0].freeze();
-    let entries = plan.open_contest(contestants)?;
-    let [one, one_frozen, many, many_frozen] = [0, 1, 2, 3].map(|at| entries[at].sample.p99);
-    let mut checks = vec![
-        Check::ratio("p99 / healthy, one client", one_frozen, one).at_most(1.5),
-        Check::ratio("p99 / healthy, 64 clients", many_frozen, many).at_most(1.5),
-    ];
-    if let [_, one, _, many, baseline_one, baseline_many] = &entries[..] {
-        checks.extend(beside_baseline(", one client", one, baseline_one));
-        checks.extend(beside_baseline(", 64 clients", many, baseline_many));
-    }
-    Ok(Outcome { entries, checks })
 }
 
 pub fn handoffs(plan: &Plan) -> Result<Outcome> {
@@ -75,7 +48,9 @@ pub fn handoffs(plan: &Plan) -> Result<Outcome> {
     let mut contestants: Vec<Contestant> = (builds.iter().zip(&masters))
         .map(|((label, build), masters)| contending(label, build, masters, CONTENDERS))
         .collect();
-    contestants.extend(etcd.as_ref().map(contending_on_etcd).transpose()?);
+    if let Some(etcd) = &etcd {
+        contestants.push(contending_on_etcd(etcd, &etcd.leader(), SETTLING)?);
+    }
     let mut entries = plan.open_contest(contestants)?;
     let mut outcome = Outcome::of_builds(plan, &mut entries);
     let (ours, theirs) = (&outcome.entries[0], entries.pop());
@@ -83,7 +58,7 @@ pub fn handoffs(plan: &Plan) -> Result<Outcome> {
         |what, entry: &Entry| Check::new(what, entry.sample.fairness.unwrap_or(f64::NAN), 3, "");
     let worst = |what, entry: &Entry| Check::new(what, entry.sample.worst * 1e3, 0, " ms");
     let checks = [
-        (theirs.as_ref()).map(|theirs| throughput(ours, theirs).at_least(3.0)),
+        (theirs.as_ref()).map(|theirs| throughput(ours, theirs).at_least(4.5)),
         Some(fairness("Jain's fairness index", ours).at_least(0.99)),
         (theirs.as_ref()).map(|theirs| fairness("the same for etcd", theirs)),
         Some(worst("worst wait", ours)),
@@ -94,14 +69,19 @@ pub fn handoffs(plan: &Plan) -> Result<Outcome> {
     Ok(outcome)
 }
 
-fn contending_on_etcd(etcd: &Etcd) -> Result<Contestant<'static>> {
-    let (leader, meter) = (etcd.leader(), etcd.meter());
-    let contenders = (0..CONTENDERS).map(|_| EtcdContender::connect(&leader));
+pub fn contending_on_etcd(
+    etcd: &Etcd,
+    addr: &str,
+    settling: Duration,
+) -> Result<Contestant<'static>> {
+    let meter = etcd.meter();
+    let contenders = (0..CONTENDERS).map(|_| EtcdContender::connect(addr));
     let mut contenders = contenders.collect::<Result<Vec<_>>>()?;
     Ok(Contestant::new("etcd", move |length| {
         let turn = Turn {
             meter: meter.clone(),
             commands: None,
+            settling,
         };
         turn.run(&mut contenders, length)
     }))
@@ -109,11 +89,11 @@ fn contending_on_etcd(etcd: &Etcd) -> Result<Contestant<'static>> {
 
 fn throughput(ours: &Entry, theirs: &Entry) -> Check {
     let what = format!("throughput / {}", theirs.label);
-    Check::ratio(what, ours.sample.rate, theirs.sample.rate)
+    Check::paired(what, ours, theirs, |turn| turn.rate)
 }
 
 /// Each build has masters of its own, so that none pays for what another has stored.
-fn on_own_masters(build: &Plan) -> (Proxy, Masters) {
+pub fn on_own_masters(build: &Plan) -> (Proxy, Masters) {
     let masters = Masters::start();
     (masters.proxy(build), masters)
 }
@@ -157,7 +137,7 @@ fn cycling_peers<'a>(
         let swarm = Swarm::connect(&addrs, clients, || Redlocker::new(fan_out, &script))?;
         anyhow::Ok(swarming(label, masters.meter(), swarm))
     };
-    let mut rslock = Rslock::new(&masters.0, clients)?;
+    let mut rslock = Rslock::new(&addrs, clients, &TcpSettings::default())?;
     let mut etcd_clients = EtcdClients::connect(&etcd.leader(), clients)?;
     Ok([
         direct("best-case client", FanOut::Parallel)?,
@@ -198,11 +178,22 @@ pub fn contending<'a>(
     count: usize,
 ) -> Contestant<'a> {
     let proxies = [masters.proxy(plan), masters.proxy(plan)];
-    let mut contenders = ProxyContender::spread(&proxies, count);
+    contending_through(label, proxies, masters, count, SETTLING)
+}
+
+pub fn contending_through<'a>(
+    label: &str,
+    proxies: impl Borrow<[Proxy]> + 'a,
+    masters: &'a Masters,
+    count: usize,
+    settling: Duration,
+) -> Contestant<'a> {
+    let mut contenders = ProxyContender::spread(proxies.borrow(), count);
     Contestant::new(label, move |length| {
         let turn = Turn {
-            meter: proxies.iter().fold(masters.meter(), Meter::behind),
+            meter: proxies.borrow().iter().fold(masters.meter(), Meter::behind),
             commands: Some(&|| masters.commands()),
+            settling,
         };
         turn.run(&mut contenders, length)
     })

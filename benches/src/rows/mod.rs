@@ -3,6 +3,8 @@
 mod adoption;
 mod check;
 mod data;
+mod distance;
+mod frozen;
 mod kinds;
 mod locks;
 mod overload;
@@ -41,10 +43,8 @@ impl Outcome {
 }
 
 fn beside_baseline(case: &str, ours: &Entry, baseline: &Entry) -> [Check; 4] {
-    let check = |name, figure| {
-        let ratio = ours.paired_ratio(baseline, figure);
-        Check::new(format!("{name} / baseline{case}"), ratio, 2, "x")
-    };
+    let check =
+        |name, figure| Check::paired(format!("{name} / baseline{case}"), ours, baseline, figure);
     [
         check("throughput", |turn| turn.rate),
         check("p99", |turn| turn.p99),
@@ -79,8 +79,20 @@ pub const ALL: &[Row] = &[
         "SET NX and a scripted release, on adopted keys",
         adoption::cycles,
     ),
-    row("frozen", "LOCK+UNLOCK, one master frozen", locks::frozen),
+    row("frozen", "LOCK+UNLOCK, one master frozen", frozen::cycles),
     row("handoff", "Hand-offs, 16 contenders", locks::handoffs),
+    row("near", "LOCK, masters 1 ms away", distance::near),
+    row("far", "LOCK, masters 30 ms away", distance::far),
+    row(
+        "spread",
+        "LOCK, masters 1, 1, 30, 30 and 80 ms away",
+        distance::spread,
+    ),
+    row(
+        "far-handoff",
+        "Hand-offs, masters 30 ms away",
+        distance::handoffs,
+    ),
     row("id", "LOCK+UNLOCK with ID, 64 clients", kinds::ids),
     row("shared", "SHARED beside many holds", kinds::shared),
     row("permits", "Five permits, 50 callers", kinds::permits),
