@@ -1,8 +1,9 @@
+import { types } from "node:util";
 import type { RedisOptions } from "ioredis";
 import { type Command, type LockInfo, type LockOptions, Request, readInfo } from "./commands.js";
 import { LostError } from "./errors.js";
 import { acquire, type Lease } from "./lease.js";
-import { type Bounds, Proxies } from "./proxies.js";
+import { type Bounds, Proxies, readUrls } from "./proxies.js";
 
 const DEFAULT_URL = "redis://127.0.0.1:22121";
 const WATCH_TIME = 10_000;
@@ -21,11 +22,14 @@ export interface ClientOptions extends Pick<RedisOptions, "username" | "password
 export class Client implements AsyncDisposable {
   readonly #proxies: Proxies;
 
-  /** `urls` defaults to $REDLOCK_URL, split at commas, or else redis://127.0.0.1:22121. */
+  /**
+   * `urls` is a list, or one string with commas. It defaults to $REDLOCK_URL, or else
+   * redis://127.0.0.1:22121.
+   */
   constructor(urls?: string | readonly string[], options: ClientOptions = {}) {
     const { timeout = 2000, ...connection } = options;
-    const listed = urls ?? (process.env.REDLOCK_URL || DEFAULT_URL).split(",");
-    this.#proxies = new Proxies([listed].flat(), timeout, connection);
+    const listed = readUrls(urls ?? (process.env.REDLOCK_URL || DEFAULT_URL));
+    this.#proxies = new Proxies(listed, timeout, connection);
   }
 
   /**
@@ -37,9 +41,13 @@ export class Client implements AsyncDisposable {
   async lock<T>(names: Names, ...rest: [Work<T>] | [LockOptions, Work<T>]): Promise<T> {
     const [options, work] = rest.length === 1 ? [{}, rest[0]] : rest;
     if (typeof work !== "function") throw new TypeError("lock needs a function; or use acquire");
+    if (types.isGeneratorFunction(work)) {
+      throw new TypeError("a generator would run after the release: use acquire inside it");
+    }
     const lease = await this.acquire(names, options);
     let result: T;
     try {
+      lease.check();
       result = await work(lease);
     } catch (error) {
       await lease.release().catch((loss: LostError) => {

@@ -26,6 +26,37 @@ export interface LockOptions {
   signal?: AbortSignal;
 }
 
+const OPTION_TYPES: Record<string, string> = {
+  ttl: "number",
+  wait: "number",
+  renew: "boolean",
+  shared: "boolean",
+  permits: "number",
+  holder: "string",
+  owner: "string",
+  signal: "object",
+} satisfies Record<keyof LockOptions, string>;
+
+/** In plain JavaScript, "false" would ask for a shared lock, and all objects would be one holder. */
+function checkOptions(options: LockOptions): void {
+  if (typeof options !== "object" || options === null) {
+    throw new TypeError("the options must be an object, such as { ttl: 10_000 }");
+  }
+  for (const [option, value] of Object.entries(options)) {
+    const type = OPTION_TYPES[option];
+    if (!type) throw new TypeError(`unknown option: ${option}`);
+    if (value !== undefined && typeof value !== type) {
+      throw new TypeError(`${option} must be of type ${type}, not ${typeof value}`);
+    }
+  }
+}
+
+/** ioredis would store undefined as "", and an object as "[object Object]". */
+function isWord(word: unknown): boolean {
+  if (typeof word === "number") return !Number.isNaN(word);
+  return typeof word === "string" || typeof word === "bigint" || Buffer.isBuffer(word);
+}
+
 /** A held lock. With several holds, `owner`, `fence` and `ttl` are those of the latest. */
 export interface LockInfo {
   owner: string;
@@ -51,6 +82,7 @@ export class Request {
     if (typeof first !== "string" || rest.some((name) => typeof name !== "string")) {
       throw new TypeError("give a name, or a list of names, as strings");
     }
+    checkOptions(options);
     this.names = [first, ...rest];
     this.ttl = Math.ceil(options.ttl ?? 10_000);
     this.wait = options.wait ?? 0;
@@ -94,6 +126,10 @@ export class Request {
     const { shared, permits } = this.#options;
     if (permits !== undefined || (shared && this.names.length > 1)) {
       throw new TypeError("fenced commands need an exclusive lock, or one shared name");
+    }
+    const wrong = command.findIndex((word) => !isWord(word));
+    if (wrong >= 0) {
+      throw new TypeError(`word ${wrong + 1} of the command is not a string, a number or a Buffer`);
     }
     const pairs = this.names.flatMap((name) => [name, fence]);
     if (this.names.length > 1) return ["FENCEDALL", this.names.length, ...pairs, ...command];

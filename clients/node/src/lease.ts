@@ -20,6 +20,8 @@ const FOR_EVER = 10 * 365 * 24 * 3600 * 1000;
 const RELEASE_TIME = 8000;
 /** How long a failed or aborted acquisition holds up its caller. The rest is done behind it. */
 const CANCEL_TIME = 1000;
+/** The only replies to a fenced command that say it did not run, and may go to another proxy. */
+const TURNED_AWAY = /^ERR (max number of clients reached|the proxy is shutting down;)/;
 
 /** A held lock. */
 export interface Lease extends AsyncDisposable {
@@ -167,7 +169,12 @@ class Hold implements Lease {
       try {
         return (await proxy.requests.call<T>([request], this.#proxies.timeout, signal))[0] as T;
       } catch (error) {
-        throw error instanceof Failure ? verdictOnFenced(error) : error;
+        const verdict = error instanceof Failure ? verdictOnFenced(error) : error;
+        if (verdict instanceof StaleError) {
+          this.#isGone = true;
+          this.#lose("a shard has seen a later holder");
+        }
+        throw verdict;
       }
     });
   }
@@ -283,8 +290,9 @@ function verdictOnFenced(failure: Failure): Error {
   if (failure.isUncertain || failure.text.includes("may or may not have run")) {
     return new UncertainError(failure.message, { cause: failure.cause });
   }
-  if (failure.text.startsWith("STALE")) return new StaleError(failure.text);
-  return failure.isRefusal ? new RefusedError(failure.text) : failure;
+  if (failure.text.startsWith("STALE fence ")) return new StaleError(failure.text);
+  const isFinal = failure.isReply && !TURNED_AWAY.test(failure.text);
+  return isFinal ? new RefusedError(failure.text) : failure;
 }
 
 function ignore(): void {}

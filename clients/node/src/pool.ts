@@ -22,6 +22,7 @@ const OWN_OPTIONS = {
 /** Why one proxy gave no verdict. */
 export class Failure extends Error {
   readonly text: string;
+  readonly isReply: boolean;
   readonly isRefusal: boolean;
   isUncertain: boolean;
 
@@ -30,6 +31,7 @@ export class Failure extends Error {
     super(`${address}: ${text}`, { cause });
     const isReply = cause instanceof ReplyError;
     this.text = text;
+    this.isReply = isReply;
     this.isRefusal = isReply && !PASSING_ERRORS.test(text);
     this.isUncertain = wasSent && !isReply;
   }

@@ -18,6 +18,20 @@ export interface Bounds {
   signal?: AbortSignal;
 }
 
+/** ioredis would take an empty URL for localhost:6379, and `tls://` for plain TCP. */
+export function readUrls(urls: string | readonly string[]): string[] {
+  // Not at a comma in a password.
+  const listed = typeof urls === "string" ? urls.split(/,(?![^/]*@)/) : [urls].flat();
+  if (
+    listed.some((url) => typeof url !== "string" || /^\s*(?!rediss?:|unix:)\w+:\/\//i.test(url))
+  ) {
+    throw new TypeError(
+      "each URL must be a string, such as redis://host:port or rediss://host:port",
+    );
+  }
+  return listed.map((url) => url.trim()).filter((url) => url !== "");
+}
+
 export class Proxies {
   readonly timeout: number;
   readonly #all: Proxy[];
@@ -26,6 +40,7 @@ export class Proxies {
   #current = 0;
 
   constructor(urls: readonly string[], timeout: number, options: RedisOptions) {
+    if (typeof timeout !== "number") throw new TypeError("timeout must be of type number");
     if (urls.length === 0 || !(timeout > 0)) {
       throw new RangeError("give at least one URL, and a timeout above 0");
     }

@@ -13,6 +13,7 @@ import {
   UnavailableError,
   UncertainError,
 } from "redlock-proxy";
+import { readUrls } from "../dist/proxies.js";
 import { afterRenewal, scheduleOf } from "../dist/schedule.js";
 
 const { REDLOCK_URL, LOSSY_URL, ABSENT_URL } = process.env;
@@ -69,6 +70,7 @@ test("a holder that was overtaken writes nothing", async ({ name }) => {
     await assert.rejects(lease.fenced("LPOP", name), RefusedError);
   });
   await assert.rejects(old.fenced("SET", name, "old"), StaleError);
+  assert.deepEqual([old.signal.aborted, old.remaining()], [true, 0]);
   await client.lock(name, { shared: true }, async (reader) => {
     assert.equal(await reader.fenced("GET", name), "new");
     await assert.rejects(reader.fenced("DEL", name), RefusedError);
@@ -79,6 +81,55 @@ test("a fenced command is never sent twice", async ({ name }) => {
   const work = (lease) => lease.fenced("INCR", "uncertain");
   await assert.rejects(new Client([LOSSY_URL, REDLOCK_URL]).lock(name, work), UncertainError);
   assert.equal(await redis.get("uncertain"), "1");
+});
+
+test("a script's own error is not taken for the proxy's", async ({ name }) => {
+  const script = "redis.call('INCR', KEYS[1]) return redis.error_reply(KEYS[1])";
+  await client.lock(name, async (lease) => {
+    for (const text of ["ERR too many requests", "NOQUORUM of voters", "STALE price"]) {
+      await assert.rejects(lease.fenced("EVAL", script, 1, text), RefusedError);
+      assert.equal(await redis.get(text), "1");
+    }
+  });
+});
+
+test("the work does not start once the lease is over", async ({ name }) => {
+  class Delayed extends Client {
+    async acquire(...request) {
+      const lease = await super.acquire(...request);
+      Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, lease.remaining());
+      return lease;
+    }
+  }
+  await assert.rejects(new Delayed().lock(name, { ttl: 2000 }, assert.fail), LostError);
+});
+
+test("values of the wrong type are refused, and nothing is sent", async ({ name }) => {
+  const wrong = [{ shared: "false" }, { holder: {} }, { wait: "5" }, { permit: 3 }, 5000, () => {}];
+  for (const options of wrong) await assert.rejects(client.acquire(name, options), TypeError);
+  await assert.rejects(
+    client.lock(name, async function* () {}),
+    /after the release/,
+  );
+  await client.lock(name, { wait: undefined }, async (lease) => {
+    for (const value of [undefined, null, {}, Number.NaN]) {
+      await assert.rejects(lease.fenced("SET", name, value), /TypeError: word 3/);
+    }
+  });
+  assert.equal(await redis.exists(name), 0);
+  assert.throws(() => new Client(REDLOCK_URL, { timeout: "2000" }), TypeError);
+});
+
+test("URLs are a list, or a string with commas", async ({ name }) => {
+  assert.equal(await new Client(`${ABSENT_URL}, ${REDLOCK_URL},`).info(name), null);
+  assert.deepEqual(readUrls("redis://:a,b@c, d:1,redis://e@f"), [
+    "redis://:a,b@c",
+    "d:1",
+    "redis://e@f",
+  ]);
+  for (const urls of ["", [undefined], { url: REDLOCK_URL }, "tls://127.0.0.1:1"]) {
+    assert.throws(() => new Client(urls), /URL/);
+  }
 });
 
 test("the work's error and the loss are both seen", async ({ name }) => {
