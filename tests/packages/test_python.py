@@ -4,6 +4,7 @@ import asyncio
 import gc
 import math
 import os
+import sys
 import threading
 import time
 import traceback
@@ -13,8 +14,8 @@ from functools import partial
 
 import pytest
 
-from fleet import Fleet
-from harness import PATIENCE_S, wait_until
+from fleet import Fleet, output_of
+from harness import PATIENCE_S, ROOT, wait_until
 from harness.relay import hang_up, lose_first_reply
 from redlock_proxy import (
     AsyncClient,
@@ -27,6 +28,7 @@ from redlock_proxy import (
     UnavailableError,
     UncertainError,
 )
+from redlock_proxy._proxies import read_urls
 from redlock_proxy._schedule import Schedule
 
 
@@ -112,6 +114,7 @@ def test_a_holder_that_was_overtaken_writes_nothing(client, name, proxy):
             new.fenced("LPOP", name)
     with pytest.raises(StaleError):
         old.fenced("SET", name, "old")
+    assert (old.lost.is_set(), old.remaining()) == (True, 0)
     with client.lock(name, shared=True) as reader:
         assert reader.fenced("GET", name) == b"new"
         with pytest.raises(RefusedError):
@@ -124,6 +127,79 @@ def test_a_fenced_command_is_never_sent_twice(fleet, proxy, name):
     with Client([relay.url, proxy.url]).lock(name) as lease, pytest.raises(UncertainError):
         lease.fenced("INCR", name)
     assert proxy.call("GET", name) == b"1"
+
+
+def test_a_scripts_own_error_is_not_taken_for_the_proxys(client, name):
+    script = "redis.call('INCR', KEYS[1]) return redis.error_reply(KEYS[1])"
+    with client.lock(name) as lease:
+        for text in ("too many requests", "NOQUORUM of voters", "STALE price"):
+            with pytest.raises(RefusedError, match=text):
+                lease.fenced("EVAL", script, 1, text)
+            assert lease.fenced("GET", text) == b"1"
+
+
+def test_no_block_runs_on_a_lease_that_was_used(client, in_asyncio, name):
+    def check_refused(block, words):
+        with pytest.raises(LockError, match=words), block:
+            pytest.fail("it ran")
+
+    with (block := client.lock(name)) as lease:
+        check_refused(lease, "one with block")
+        check_refused(block, "each with block")
+        assert client.info(name)
+    check_refused(lease, "one with block")
+    (lease := client.acquire(name)).release()
+    check_refused(lease, "released")
+
+    async def test(client):
+        async with client.lock(name) as used:
+            pass
+        await (released := await client.acquire(name)).release()
+        late = await client.acquire(name, ttl=2)
+        time.sleep(late.remaining())
+        for lease in (late, used, released):
+            with pytest.raises(LockError):
+                async with lease:
+                    pytest.fail("it ran")
+
+    in_asyncio(test)
+
+
+def test_a_decorator_takes_only_a_function_that_runs_when_called(client, name):
+    async def coroutine():
+        pass
+
+    def generator():
+        yield
+
+    locked = client.lock(name)(lambda: client.info(name))
+    assert locked().fence < locked().fence
+    for work in (coroutine, generator):
+        with pytest.raises(TypeError, match="after the release"):
+            client.lock(name)(work)
+
+
+def test_an_asyncio_client_sends_nothing_from_a_second_event_loop(client, proxy, name):
+    shared = AsyncClient(proxy.url, timeout=PATIENCE_S)
+    with asyncio.Runner() as first:
+        first.run(shared.info(name))
+        with pytest.raises(LockError, match="another event loop"):
+            asyncio.run(shared.acquire(name))
+        first.run(shared.aclose())
+    assert client.info(name) is None
+
+
+@pytest.mark.parametrize("case", ["collected", "left_at_exit", "after_the_main_thread"])
+def test_finalizers_and_the_end_of_a_program(proxy, case):
+    program = (sys.executable, ROOT / "tests/packages/endings.py", case)
+    env = {**os.environ, "PYTHONPATH": str(ROOT / "clients/python/src")}
+    assert output_of(*program, f"redis://localhost:{proxy.port}", env=env) == "done\n"
+
+
+def test_urls_are_a_list_or_a_string_with_commas(fleet, proxy, name):
+    assert read_urls("redis://:a,b@c, redis://d@e,") == ["redis://:a,b@c", "redis://d@e"]
+    for urls in (f"{fleet.absent_url()},{proxy.url}", iter([proxy.url])):
+        assert Client(urls).info(name) is None
 
 
 def test_connections_that_died_while_idle_cost_nothing(fleet, name):
@@ -166,6 +242,12 @@ def test_wrong_requests_say_what_is_wrong(client, name, fleet):
         (TypeError, "tll", partial(client.acquire, name, tll=1)),
         (ValueError, "ttl", partial(client.acquire, name, ttl=math.nan)),
         (ValueError, "wait", partial(client.acquire, name, wait=-1)),
+        (TypeError, "wait must be a number", partial(client.acquire, name, wait=True)),
+        (TypeError, "ttl must be a number", partial(client.acquire, name, ttl="5")),
+        (TypeError, "True or False", partial(client.acquire, name, shared="false")),
+        (TypeError, "pasword", partial(Client, fleet.absent_url(), pasword="a")),
+        (TypeError, "URL", partial(Client, [None])),
+        (ValueError, "surrogate", partial(client.acquire, "\ud800")),
         (ValueError, "name", partial(client.acquire, [])),
         (ValueError, "permits", partial(client.acquire, name, permits=2, shared=True)),
         (RefusedError, "max_ttl", partial(client.acquire, name, ttl=10_000, wait=math.inf)),
@@ -215,6 +297,9 @@ def test_a_forked_child_takes_its_own_locks_and_leaves_its_parents(client, name)
                 assert os.waitpid(child, 0)[1] == 0
                 lease.renew()
                 return
+            for use in (lease.check, lease.remaining, lambda: lease.lost):
+                with pytest.raises(LockError, match="forked"):
+                    use()
         with client.lock(f"{name} child"):
             assert client.info(f"{name} child").owner.endswith(f":{os.getpid()}")
         status = 0

@@ -18,6 +18,15 @@ const fence: string = lease.fence;
 """
 
 
+USE_AFTER_A_RESTART = """
+import sys, redlock_proxy
+with redlock_proxy.Client(sys.argv[1], timeout=30).lock("restart", ttl=60) as lease:
+    print(flush=True)
+    input()
+    print(lease.fenced("INCR", "restart"))
+"""
+
+
 def only(pattern):
     (path,) = RELEASE.glob(pattern)
     return path
@@ -44,7 +53,7 @@ def test_a_tag_must_name_the_version():
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_python_package_installs_and_takes_a_lock(source, proxy, tmp_path):
+def test_the_python_package_installs_and_takes_a_lock(source, fleet, proxy, tmp_path):
     requirements = {
         "wheel": [only("*.whl")],
         # With the oldest redis-py that it allows.
@@ -55,6 +64,15 @@ def test_the_python_package_installs_and_takes_a_lock(source, proxy, tmp_path):
     output_of("pip", "--python", python, "install", "--no-compile", *requirements[source])
     run_readme("python", "python", [python, "-c"], proxy, tmp_path)
     assert list(tmp_path.glob("venv/lib/*/site-packages/redlock_proxy/py.typed"))
+
+    # Versions of redis-py differ in how they tell that an idle connection has closed.
+    command = [python, "-c", USE_AFTER_A_RESTART, proxy.url]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:
+        holder.stdout.readline()
+        proxy.kill()
+        proxy.start()
+        fleet.settle(proxy)
+        assert holder.communicate(b"\n")[0] == b"1\n"
 
 
 def test_the_npm_tarball_installs_and_takes_a_lock(proxy, tmp_path):

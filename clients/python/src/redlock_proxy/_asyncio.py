@@ -9,7 +9,7 @@ from typing import Any, Self, Unpack
 from ._commands import LockInfo, LockOptions, Name, Request, Word
 from ._errors import LostError
 from ._hold import BaseLease, Hold, report_loss
-from ._proxies import Proxies
+from ._proxies import Proxies, read_urls
 from ._watch import current_info, next_info
 
 
@@ -39,10 +39,14 @@ class AsyncLease(BaseLease):
         await self._hold.release()
 
     async def __aenter__(self) -> Self:
+        self._start_block()
+        try:
+            self.check()
+        except LostError:
+            await self.release()
+            raise
         self._task = asyncio.current_task()
         self._earlier_cancellations = self._task.cancelling() if self._task else 0
-        if self.lost.is_set():
-            await self.release()
         return self
 
     async def __aexit__(
@@ -72,14 +76,13 @@ class AsyncLease(BaseLease):
 class AsyncClient:
     """Takes locks through one or more proxies. All tasks of one event loop may share it.
 
-    `urls` defaults to $REDLOCK_URL, split at commas, or else redis://127.0.0.1:22121. A proxy that
-    is silent for `timeout` seconds is passed over. `options` go to redis-py's connections.
+    Its arguments are those of `Client`.
     """
 
     def __init__(
         self, urls: str | Sequence[str] | None = None, *, timeout: float = 2, **options: Any
     ) -> None:
-        self._proxies = Proxies(urls, timeout, options)
+        self._proxies = Proxies(read_urls(urls), timeout, options)
 
     @asynccontextmanager
     async def lock(

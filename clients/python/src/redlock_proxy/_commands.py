@@ -6,6 +6,7 @@ import secrets
 import socket
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import TypedDict
 
 Name = str | bytes
@@ -50,6 +51,14 @@ class Request:
         self._id = secrets.token_hex(16)
         if not self.names or not all(isinstance(name, str | bytes) for name in self.names):
             raise ValueError("give a name, or a list of names, as str or bytes")
+        for name in self.names:
+            if isinstance(name, str):
+                name.encode()  # A lone surrogate is an error now, before anything is sent.
+        check_seconds("ttl", self.ttl)
+        check_seconds("wait", self.wait)
+        # The text "false" would ask for a shared lock.
+        if not (isinstance(self._shared, bool) and isinstance(self.renew, bool)):
+            raise TypeError("shared and renew must be True or False")
         if not (0 < self.ttl < math.inf and self.wait >= 0):
             raise ValueError("ttl must be above 0, and wait must not be below it")
         if self._permits is not None and (self._shared or len(self.names) > 1):
@@ -115,6 +124,11 @@ def read_info(reply: list[bytes]) -> LockInfo:
         holds=int(fields[b"holds"]),
         waiters=int(fields[b"waiters"]),
     )
+
+
+def check_seconds(option: str, value: object) -> None:
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{option} must be a number of seconds, and is {value!r}")
 
 
 def milliseconds(seconds: float) -> int:

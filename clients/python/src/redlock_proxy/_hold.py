@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import os
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
@@ -28,6 +30,9 @@ FOR_EVER = 10 * 365 * 24 * 3600
 RELEASE_TIME = 8
 # How long a failed or cancelled acquisition holds up its caller. The rest is done behind it.
 CANCEL_TIME = 1
+
+# The only replies to a fenced command that say it did not run, and may go to another proxy.
+TURNED_AWAY = ("max number of clients reached", "the proxy is shutting down;")
 
 log = logging.getLogger("redlock_proxy")
 
@@ -103,9 +108,11 @@ class Hold:
             except Failure as failure:
                 if failure.is_uncertain or "may or may not have run" in failure.text:
                     raise UncertainError(str(failure)) from failure
-                if failure.text.startswith("STALE"):
+                if failure.text.startswith("STALE fence "):
+                    self._is_gone = True
+                    self._lose("a shard has seen a later holder")
                     raise StaleError(failure.text) from None
-                if failure.is_refusal:
+                if failure.is_reply and not failure.text.startswith(TURNED_AWAY):
                     raise RefusedError(failure.text) from None
                 raise
 
@@ -233,6 +240,8 @@ class BaseLease:
 
     def __init__(self, hold: Hold) -> None:
         self._hold = hold
+        self._pid = os.getpid()
+        self._used = threading.Lock()
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of {self._hold.request}, fence {self.fence}>"
@@ -253,11 +262,21 @@ class BaseLease:
 
     def remaining(self) -> float:
         """The seconds until the lease ends, unless it is renewed."""
-        return self._hold.remaining()
+        return self._own_hold().remaining()
 
     def check(self) -> None:
         """Raises LostError if the work must stop. It sends nothing."""
-        self._hold.check()
+        self._own_hold().check()
+
+    def _own_hold(self) -> Hold:
+        """A forked child's copy would hear of no renewal, loss or release."""
+        if self._pid != os.getpid():
+            raise LockError("this lease belongs to the process that forked this one")
+        return self._hold
+
+    def _start_block(self) -> None:
+        if not self._used.acquire(blocking=False):
+            raise LockError("a lease is good for one with block, which releases it: take a new one")
 
 
 def report_loss(loss: LostError, work_error: BaseException | None) -> None:

@@ -99,6 +99,7 @@ async def _has_closed(connection: AbstractConnection) -> bool:
     # redis-py 8 renamed it.
     can_read = getattr(connection, "can_read", None) or connection.can_read_destructive
     try:
-        return bool(await can_read())
+        # redis-py 5.0 answers with what it read, which is b"" at the end.
+        return await can_read() is not False
     except (redis.exceptions.RedisError, OSError):
         return True

@@ -3,13 +3,14 @@
 import asyncio
 import itertools
 import os
+import re
 from collections.abc import Awaitable, Callable, Coroutine, Mapping, Sequence
 from time import monotonic
 from typing import Any, TypeVar
 
 from redis.asyncio.connection import Connection, parse_url
 
-from ._commands import Command, Name
+from ._commands import Command, Name, check_seconds
 from ._errors import LockError, RefusedError, UnavailableError
 from ._pool import Failure, Pool
 
@@ -20,6 +21,16 @@ MAX_CALLS = 32
 T = TypeVar("T")
 
 
+def read_urls(urls: str | Sequence[str] | None) -> list[str]:
+    if urls is None:
+        urls = os.environ.get("REDLOCK_URL") or DEFAULT_URL
+    # Not at a comma in a password.
+    listed = list(re.split(r",(?![^/]*@)", urls) if isinstance(urls, str) else urls)
+    if not all(isinstance(url, str) for url in listed):
+        raise TypeError("each URL must be a str")
+    return [url.strip() for url in listed if url.strip()]
+
+
 class Proxy:
     """It has three pools, so that renewals and releases wait for neither a line nor a shard."""
 
@@ -28,6 +39,7 @@ class Proxy:
         # Calls have time limits of their own, and replies are read as RESP2's bytes.
         settings.update(protocol=2, decode_responses=False, socket_timeout=None)
         kind = settings.pop("connection_class", Connection)
+        kind(**settings)  # A wrong option is an error now, and not at the first lock.
         host, port = settings.get("host", "localhost"), settings.get("port", 6379)
         address = settings.get("path") or f"{host}:{port}"
         self.upkeep, self.requests, self.waits = (
@@ -36,18 +48,16 @@ class Proxy:
 
 
 class Proxies:
-    def __init__(
-        self, urls: str | Sequence[str] | None, timeout: float, options: Mapping[str, Any]
-    ) -> None:
-        if urls is None:
-            urls = (os.environ.get("REDLOCK_URL") or DEFAULT_URL).split(",")
-        self._all = [Proxy(url, options) for url in ([urls] if isinstance(urls, str) else urls)]
+    def __init__(self, urls: list[str], timeout: float, options: Mapping[str, Any]) -> None:
+        check_seconds("timeout", timeout)
+        self._all = [Proxy(url, options) for url in urls]
         if not self._all or not timeout > 0:
             raise ValueError("give at least one URL, and a timeout above 0")
         self.timeout = timeout
         self.at_close: set[Callable[[], None]] = set()
         self._current = 0
         self._is_closed = False
+        self._user: tuple[int, asyncio.AbstractEventLoop] | None = None
         self._errands: set[asyncio.Task[None]] = set()
 
     def __len__(self) -> int:
@@ -113,6 +123,11 @@ class Proxies:
     def check_open(self) -> None:
         if self._is_closed:
             raise LockError("the client is closed")
+        # Its connections would send a LOCK, and never deliver the reply.
+        user = os.getpid(), asyncio.get_running_loop()
+        self._user = self._user or user
+        if self._user != user:
+            raise LockError("this client was used in another event loop or process: make a new one")
 
     async def close(self) -> None:
         if self._errands:
