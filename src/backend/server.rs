@@ -32,6 +32,7 @@ pub struct Backend {
     pub(super) master_search: MasterSearch,
     failures: Cell<u32>,
     failed: Notify,
+    connected: Notify,
     watched: Cell<bool>,
 }
 
@@ -66,6 +67,7 @@ impl Backend {
             sends_readonly: Cell::new(false),
             failures: Cell::new(0),
             failed: Notify::new(),
+            connected: Notify::new(),
             watched: Cell::new(false),
         })
     }
@@ -93,7 +95,13 @@ impl Backend {
         connection.adopt(dialect).await?;
         connection.counted = Some(self.metrics.connections.hold());
         self.metrics.connections_opened.increment();
+        self.connected.notify_waiters();
         Ok(connection)
+    }
+
+    /// Ends when this worker next opens a connection to it.
+    pub async fn next_connection(&self) {
+        self.connected.notified().await;
     }
 
     /// Ends when Sentinel names another master than it does now, or a Cluster's node is demoted.

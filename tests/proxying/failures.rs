@@ -22,6 +22,23 @@ fn a_shard_that_is_down_at_the_start_is_used_once_it_is_up() {
 }
 
 #[test]
+fn a_shard_that_serves_one_client_again_serves_those_on_other_connections() {
+    let shard = Redis::stopped();
+    let proxy = proxy!().pool(servers([&shard])).admin().start();
+    let (mut first, mut second) = (proxy.client(), proxy.client());
+    second.call("HELLO 3");
+    let errors = || proxy.metric("redlock_shard_errors_total", &[]);
+    // By then its link pauses for the longest time, and the first client's has not failed at all.
+    wait_until("many failed dials", || {
+        second.call("GET k").assert_error("ERR", &["not sent"]);
+        errors() >= Some(8.0)
+    });
+    shard.restart();
+    assert_eq!(first.call("SET k v"), "OK");
+    assert_eq!(second.call("GET k"), "v");
+}
+
+#[test]
 fn a_dead_shard_fails_only_its_own_keys() {
     let rig = Rig::new(2);
     let [alive, dead] = rig.keys();

@@ -7,7 +7,7 @@ use std::task::{Context, Poll};
 
 use bytes::Bytes;
 use tokio::task::yield_now;
-use tokio::time::{Instant, Sleep, sleep, sleep_until};
+use tokio::time::{Instant, Sleep, sleep, sleep_until, timeout};
 
 use super::{Shared, checks};
 use crate::backend::{Backoff, Connection, Error, arrival};
@@ -46,7 +46,12 @@ pub(super) async fn run(link: Rc<Shared>) {
             reply_to.deliver(Err(link.backend.failure(error.clone(), may_have_run)));
         }
         if !pause.is_zero() {
-            sleep(pause).await;
+            if !was_connected && matches!(error, Error::Io(_) | Error::TimedOut) {
+                // Once the server serves other clients, these must not be told that it is away.
+                let _ = timeout(pause, link.backend.next_connection()).await;
+            } else {
+                sleep(pause).await;
+            }
             link.queue.borrow_mut().paused_by = None;
         }
     }
