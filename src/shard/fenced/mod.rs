@@ -281,10 +281,9 @@ impl Recipient for ScriptReply {
 }
 
 fn counted(metrics: &PoolMetrics, when_stale: &Option<WhenStale>, reply: Bytes) -> Bytes {
-    if let Some(rest) = reply.strip_prefix(b"-STALE ") {
+    if let Some(rest) = reply.strip_prefix(b"-STALE fence ") {
         metrics.stale_refusals.increment();
-        // It goes on "fence N is below".
-        let fence = rest.split(|byte| *byte == b' ').nth(1).unwrap_or_default();
+        let fence = rest.split(|byte| *byte == b' ').next().unwrap_or_default();
         when_stale.iter().for_each(|tell| tell(fence));
     }
     reply
