@@ -27,7 +27,11 @@ pub fn is_worker_busy() -> bool {
 
 /// Commands are polled in the order in which they were added or woken. The lock service counts on
 /// that when it holds back an UNLOCK and the LOCK after it, and wakes them in turn.
-pub struct RunningLocks<T>(FuturesUnordered<Numbered<T>>);
+pub struct RunningLocks<T> {
+    /// Most connections have one at a time. The set would wake the task once more for each poll of it.
+    only: Option<Numbered<T>>,
+    several: FuturesUnordered<Numbered<T>>,
+}
 
 struct Numbered<T>(u64, LocalBoxFuture<'static, T>);
 
@@ -47,16 +51,25 @@ impl<T> Future for Numbered<T> {
 
 impl<T> RunningLocks<T> {
     pub fn new() -> Self {
-        Self(FuturesUnordered::new())
+        Self {
+            only: None,
+            several: FuturesUnordered::new(),
+        }
     }
 
     pub fn add(&mut self, number: u64, command: impl Future<Output = T> + 'static) {
         IN_WORKER.set(IN_WORKER.get() + 1);
-        self.0.push(Numbered(number, Box::pin(command)));
+        let command = Numbered(number, Box::pin(command));
+        if self.count() == 0 {
+            self.only = Some(command);
+        } else {
+            self.several.extend(self.only.take());
+            self.several.push(command);
+        }
     }
 
     pub fn count(&self) -> usize {
-        self.0.len()
+        usize::from(self.only.is_some()) + self.several.len()
     }
 
     /// Without room, the connection has commands of its own whose ends will wake it.
@@ -68,22 +81,28 @@ impl<T> RunningLocks<T> {
     /// Polls commands until one ends.
     #[inline]
     pub fn next_ended(&mut self, cx: &mut Context<'_>) -> Option<(u64, T)> {
-        if self.0.is_empty() {
+        if self.count() == 0 {
             return None;
         }
         // Tokio would otherwise put some commands off when the task has done much, in any order.
-        match pin!(unconstrained(self.0.next())).poll(cx) {
-            Poll::Ready(ended) => ended,
-            Poll::Pending => None,
-        }
+        let polled = match &mut self.only {
+            Some(only) => pin!(unconstrained(only)).poll(cx).map(Some),
+            None => pin!(unconstrained(self.several.next())).poll(cx),
+        };
+        let Poll::Ready(ended) = polled else {
+            return None;
+        };
+        self.only = None;
+        ended
     }
 
     /// Drops the commands whose numbers match. The others are polled next in request order.
     pub fn cancel(&mut self, matches: impl Fn(u64) -> bool) {
-        let mut commands = Vec::from_iter(std::mem::take(&mut self.0));
+        self.only.take_if(|command| matches(command.0));
+        let mut commands = Vec::from_iter(std::mem::take(&mut self.several));
         commands.sort_unstable_by_key(|command| command.0);
         commands.retain(|command| !matches(command.0));
-        self.0.extend(commands);
+        self.several.extend(commands);
     }
 }
 
