@@ -52,8 +52,15 @@ local function first_in_line(key, worker, wake)
   end
 end
 
--- A master that lost its marks has one lowest mark for all buckets.
-local function mark_of(bucket)
+-- No mark is above this.
+local top
+
+-- A master that lost its marks has one lowest mark for all buckets. Given a `fence`, it returns nil
+-- if that is sure to be higher.
+local function mark_of(bucket, fence)
+  if fence and top < fence then
+    return nil
+  end
   local marks = call('HMGET', STATE, bucket, 'lowest')
   local mark, lowest = marks[1] or NO_MARK, marks[2] or NO_MARK
   return mark > lowest and mark or lowest
@@ -73,7 +80,7 @@ local function acquire(key, value, fence, ttl, mark, is_queued)
   return is_queued and 'queued' or 'low'
 end
 
-local reply, index, top, lines, holds, loaded_sharing = nil, 0, nil, nil, nil, nil
+local reply, index, lines, holds, loaded_sharing = nil, 0, nil, nil, nil
 
 local function sharing()
   loaded_sharing = loaded_sharing or load_sharing(load_several(), acquire)
@@ -175,7 +182,7 @@ for run = 2, #ARGV do
   local has_ended_id = ids > 0
     and call('EXISTS', unpack(input, 7 + releases, 6 + releases + ids)) > 0
 
-  -- No mark is above `top`, so a fence that is above it needs no look at its own.
+  -- The fences rise, so once one is above `top`, all the rest are.
   local is_above_top, last_granted
   for _ = 1, acquires do
     local key, bucket, fence = input[at], input[at + 1], input[at + 3]
@@ -238,6 +245,9 @@ for run = 2, #ARGV do
   end
 end
 
+if loaded_sharing then
+  loaded_sharing.several.finish()
+end
 if reply then
   reply[2] = top or NO_MARK
 end

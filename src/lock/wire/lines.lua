@@ -47,7 +47,7 @@ local function acquire_any(key, bucket, value, fence, ttl, is_queued, permits)
     return 'queued'
   end
   local is_plain = string.find(value, '^0[01]')
-  local mark = fence and not (is_queued and is_plain) and mark_of(bucket)
+  local mark = fence and not (is_queued and is_plain) and mark_of(bucket, fence)
   if not is_plain then
     return sharing().acquire(key, value, fence, ttl, mark, is_queued, permits)
   end

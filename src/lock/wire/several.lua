@@ -27,6 +27,8 @@ end
 
 -- Read when it is first needed, since a name with one hold needs none.
 local now
+-- The index that was opened last. A release and the next acquire often come in one script.
+local latest
 
 function several.parse(value, left)
   local flags, random = tonumber(sub(value, 1, 2), 16), sub(value, 17, 40)
@@ -37,6 +39,7 @@ function several.parse(value, left)
     value = value, left = left, random = random, seat = seat,
     kind = seat and 'p' .. seat or flags % 32 >= 16 and 's' or 'x',
     is_confirmed = is_confirmed, is_reservation = at == 82, is_renewed = flags % 2 == 1,
+    id = false,
   }
   if flags % 8 >= 4 then
     hold.holder, hold.tenure, at = sub(value, at, at + 23), sub(value, at + 24, at + 39), at + 40
@@ -102,9 +105,7 @@ local function listed(holds, prefix, limit, with_expired)
 end
 
 local function note_seat(holds, seat)
-  if between(holds, 'kp' .. seat, 'kp' .. seat .. '~', '1')[1] then
-    call('ZREM', holds.index, 'v' .. seat)
-  else
+  if not between(holds, 'kp' .. seat, 'kp' .. seat .. '~', '1')[1] then
     call('ZADD', holds.index, '0', 'v' .. seat)
   end
 end
@@ -139,6 +140,7 @@ local function unlist(holds, hold)
 end
 
 local function save(holds)
+  holds.is_unsaved = nil
   local longest = from_last(holds, 'e', '1')[1]
   if not longest then
     holds.count = 0
@@ -160,13 +162,23 @@ local function drop_expired(holds)
   end
 end
 
+-- The script must end with this. Until then a key may count a hold that was removed, and outlast the rest.
+function several.finish()
+  if latest and latest.is_unsaved then
+    save(latest)
+  end
+end
+
 -- Takes the value of a lock's key. Returns nil if that is missing or foreign.
 function several.open(key, value)
-  local holds = { key = key, index = 'redlock-proxy:v2:holds:' .. key, count = 1 }
   local count = value and string.match(value, '^redlock%-proxy:holds:(%d+)$')
+  if count and latest and latest.key == key then
+    return latest
+  end
+  local holds = { key = key, index = 'redlock-proxy:v2:holds:' .. key, count = 1 }
   if count then
-    now = now or read_clock()
-    holds.count = tonumber(count)
+    several.finish()
+    now, latest, holds.count = now or read_clock(), holds, tonumber(count)
     drop_expired(holds)
     return holds
   end
@@ -216,14 +228,14 @@ function several.shortest(holds)
   return holds.only or hold_of(holds, between(holds, 'e', 'e~', '1')[1])
 end
 
--- One that is not this party's, and whose kind starts so.
-function several.of_others(holds, kind, party)
+-- One that is not this party's, and whose kind is from `first` to `last` in the alphabet.
+function several.of_others(holds, party, first, last)
   if holds.only then
     return holds.only
   end
-  local from = 'k' .. kind
+  local from = 'k' .. first
   while true do
-    local entry = between(holds, from, 'k' .. kind .. '~', '1')[1]
+    local entry = between(holds, from, 'k' .. last .. '~', '1')[1]
     if not entry or sub(entry, -48, -25) ~= party then
       return hold_of(holds, entry)
     end
@@ -256,7 +268,8 @@ local function start_index(holds)
     return failure
   end
   call('DEL', holds.index)
-  holds.count = 0
+  several.finish()
+  latest, holds.count = holds, 0
   list(holds, holds.only)
   holds.only = nil
 end
@@ -289,7 +302,10 @@ function several.remove(holds, doomed)
   for _, hold in ipairs(doomed) do
     unlist(holds, hold)
   end
-  save(holds)
+  holds.is_unsaved = true
+  if holds.count == 0 then
+    save(holds)
+  end
 end
 
 return several

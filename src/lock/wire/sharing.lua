@@ -13,13 +13,14 @@ local function may_stand(one, other)
 end
 
 local function rival_of(holds, hold)
-  local kinds = hold.kind == 's' and { 'x', 'p' } or { 'x', 's', hold.seat and hold.kind or 'p' }
-  for _, kind in ipairs(kinds) do
-    local other = several.of_others(holds, kind, hold.party)
-    if other and not may_stand(hold, other) then
-      return other
-    end
+  local find, party, other = several.of_others, hold.party
+  if hold.kind == 's' then
+    other = find(holds, party, 'x', 'x') or find(holds, party, 'p', 'p')
+  else
+    local seats = hold.seat and hold.kind or 'p'
+    other = find(holds, party, 's', 'x') or find(holds, party, seats, seats)
   end
+  return other and not may_stand(hold, other) and other
 end
 
 -- A party has one permit, however many holds it has. Returns its seats, unless this is one of them.
