@@ -15,6 +15,7 @@ use super::names::{Names, NoQuorum};
 use super::quorum::backlog::Kind;
 use super::quorum::{MasterId, Quorum, is_quorum, tally};
 use super::simulation::{Branch, Rule};
+use super::waiters_grants::WaitersGrants;
 use super::wire::{Answer, Extension, Key, Operation, Token, millis};
 
 /// In timeouts: enough for a handshake and for the probes of first use, which are each timed.
@@ -40,6 +41,7 @@ pub struct Group {
     pub names: Rc<Names>,
     pub throttle: Rc<Throttle>,
     pub bare_grants: BareGrants,
+    pub waiters_grants: WaitersGrants,
     /// The same group after a reload that changed its list by one master, or the layout.
     pub successor: OnceCell<Rc<Group>>,
     fan_out: Rc<FanOut>,
@@ -63,6 +65,7 @@ impl Group {
             names,
             throttle: Rc::default(),
             bare_grants: BareGrants::default(),
+            waiters_grants: WaitersGrants::default(),
             successor: OnceCell::new(),
         })
     }
@@ -164,6 +167,9 @@ impl Group {
     pub fn cancel(&self, token: Token, release: &Call) {
         if is_quorum(&release.answers(), |answer| *answer == Answer::Done) {
             self.fan_out.cancel(token);
+        }
+        if token.seat().is_some() {
+            self.fan_out.flush_if_deferred(release);
         }
     }
 

@@ -10,7 +10,7 @@
 //! | RESP in and out | `commands/` |
 //! | What each command does | `ops/` |
 //! | One placement | `master_set`, `heal/`, `monitor`, `repair/`, `tickets` |
-//! | One group of masters | `group`, `bare_grants`, `load/`, `names`, `waiters`, `watches` |
+//! | One group of masters | `group`, `bare_grants`, `load/`, `names`, `waiters`, `waiters_grants`, `watches` |
 //! | One master | `master/` |
 //! | What those share | `context`, `host`, `signal` |
 //! | Pure decisions | `membership/`, `quorum/`, `fence`, `outages`, `rules` |
@@ -43,6 +43,7 @@ mod survey;
 mod system;
 mod tickets;
 mod waiters;
+mod waiters_grants;
 mod watches;
 mod wire;
 

@@ -55,6 +55,8 @@ pub struct Name {
     /// The long ticket was not first at its renewal, so a release may be told to a dead worker.
     pub is_behind: Cell<bool>,
     pub has_foreign_holder: Cell<bool>,
+    /// The end of the exclusive lease that the last head was granted, until the next head has read it.
+    pub granted_until: Cell<Option<Instant>>,
     /// Keeps one wake-up for a head that is in the middle of an attempt.
     pub wake_up: Notify,
     pub renewals: RefCell<Vec<(Token, Task)>>,

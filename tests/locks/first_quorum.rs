@@ -65,6 +65,23 @@ fn a_frozen_master_leaves_the_first_quorum_before_its_timeout_and_keeps_nothing(
 }
 
 #[test]
+fn a_frozen_master_is_not_sent_the_script_with_every_release() {
+    let (masters, proxy) = rig(3, &["timeout: 1000", LONG]);
+    let (mut client, before) = (proxy.client(), calls(&masters[0], "eval"));
+    masters[0].freeze();
+    wait_for_voters(&proxy, 2);
+    for _ in 0..200 {
+        let grant = wait_for("a grant", || client.call("LOCK a 2000").try_grant());
+        client.call(format!("UNLOCK a {}", grant.token));
+    }
+    masters[0].thaw();
+    wait_for_voters(&proxy, 3);
+    // Probes count too.
+    let scripts = calls(&masters[0], "eval") - before;
+    assert!(scripts < 100, "{scripts}");
+}
+
+#[test]
 fn later_masters_decide_what_the_first_quorum_cannot() {
     let (masters, proxy) = rig(5, &[PATIENT, LONG]);
     let grant = lock_only_on(&masters, &[2, 3, 4], &proxy, "LOCK a 600000");
@@ -85,6 +102,27 @@ fn a_refused_waiter_gets_a_ticket_on_every_master_and_no_key() {
     assert_eq!(unlock(&proxy, "a", &client.read().grant()), 1);
     wait_for_tickets(&masters, "a", 0);
     wait_for_keys(&masters, "a", 0);
+}
+
+#[test]
+fn a_waiter_that_one_master_refused_extends_after_another_has_died() {
+    let (masters, proxy) = rig(3, &[PATIENT, LONG]);
+    // As the last holder's key would, if its release were late.
+    assert_eq!(masters[2].call("SET lock:a late"), "OK");
+    let first = proxy.call("LOCK a 600000").grant();
+    let mut client = waiter(&proxy, "LOCK a 600000 WAIT 60000 OWNER second", 1);
+    wait_for_tickets(&masters, "a", 1);
+    assert_eq!(unlock(&proxy, "a", &first), 1);
+    let grant = client.read().grant();
+    flush_masters(&proxy);
+    masters[0].kill();
+    wait_for_voters(&proxy, 2);
+    assert_eq!(masters[2].call("DEL lock:a"), 1);
+    assert!(extend(&proxy, "a", &grant, "600000 RESET").int() > 0);
+    let value = format!("{}|second", grant.token);
+    assert_eq!(masters[2].call("GET lock:a"), value);
+    assert_eq!(unlock(&proxy, "a", &grant), 1);
+    wait_for_keys(&masters[1..], "a", 0);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 //! The master is reserved first. A quorum then vouches that the lock is still held, and only that
 //! very reservation is confirmed. So nobody can have had the master in between.
 
+mod again;
 mod bare;
 
 use std::rc::Rc;
@@ -18,6 +19,7 @@ use crate::lock::wire::{
     Answer, Key, NewHold, Operation, Place, Purpose, Revision, Token, quick_hash,
 };
 
+pub use again::ask_again;
 pub use bare::heal_bare_grants;
 
 /// A rival's failed attempt may be in the way for a moment.

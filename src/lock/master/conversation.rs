@@ -15,6 +15,9 @@ use crate::resp;
 
 /// Keeps a script to about a millisecond, and far below Lua's limit on `unpack`.
 const MAX_BATCH: usize = 256;
+/// An idle master gets so many calls in two halves. The proxy then answers the clients of one half
+/// while the master runs the other, and they no longer wait for each other in turn.
+const WORTH_HALVING: usize = 40;
 /// A batch that is not full waits for those in flight, and so grows with the load. After this part
 /// of the timeout it goes, so that a far master's timeout is not spent in the queue.
 const BATCH_WAIT_PART: u32 = 20;
@@ -22,6 +25,8 @@ const LEAST_BATCH_WAIT: Duration = Duration::from_millis(4);
 /// To a master that is far away, batches overlap: one goes after this part of the round trip.
 const ROUND_TRIP_PART: u32 = 8;
 const FAR: Duration = Duration::from_millis(4);
+/// A round trip that is never shorter than this is mostly the network's, and not the master's work.
+const ELSEWHERE: Duration = Duration::from_micros(700);
 const LEAST_OVERLAP_WAIT: Duration = Duration::from_millis(1);
 const MAX_CALLS_IN_FLIGHT: usize = 8 * MAX_BATCH;
 /// A replica is dialled again this often, since its address may lead to the new master by now.
@@ -53,6 +58,8 @@ pub struct Conversation<'a> {
     last_batch_sent: Instant,
     serial: u64,
     is_script_cached: bool,
+    /// When the request was sent whose late answer last had the script sent again.
+    script_resent_for: Option<Instant>,
     /// The answer to this connection's last probe. Before the first, nothing else is sent.
     contact: Option<Contact>,
     last_probe: Option<Probe>,
@@ -76,6 +83,7 @@ impl<'a> Conversation<'a> {
             batches_in_flight: 0,
             serial: 0,
             is_script_cached: false,
+            script_resent_for: None,
             contact: None,
             last_probe: None,
             next_probe: Some(now),
@@ -302,9 +310,17 @@ impl<'a> Conversation<'a> {
         };
         let timeout = self.master.context.rules.get().timeout;
         while let Some(mut calls) = self.next_batch(now) {
-            // A later master is not yet silent when an attempt gives up on it and cleans up.
-            let is_stalled = |(sent_at, _): &(Instant, _)| *sent_at + timeout / 2 < now;
-            self.is_script_cached &= !self.in_flight.front().is_some_and(is_stalled);
+            // A later master is not yet silent when an attempt gives up on it and cleans up. The
+            // script is large, so it goes once for each such stall.
+            let is_old = |at: Instant| at + timeout / 2 < now;
+            let stalled_since = self
+                .in_flight
+                .front()
+                .map(|it| it.0)
+                .filter(|at| is_old(*at));
+            if stalled_since.is_some() && stalled_since != self.script_resent_for {
+                (self.is_script_cached, self.script_resent_for) = (false, stalled_since);
+            }
             self.serial += 1;
             let batch = Batch {
                 serial: self.serial,
@@ -329,9 +345,13 @@ impl<'a> Conversation<'a> {
     fn next_batch_due(&self) -> Instant {
         let timeout = self.master.context.rules.get().timeout;
         let longest = (timeout / BATCH_WAIT_PART).max(LEAST_BATCH_WAIT);
-        let wait = match self.master.round_trip.get().usual() {
-            near if near < FAR => longest,
-            far => (far / ROUND_TRIP_PART).clamp(LEAST_OVERLAP_WAIT, longest),
+        let (usual, least) = self.master.round_trip.get().usual_and_least();
+        let wait = match usual {
+            far if far >= FAR => (far / ROUND_TRIP_PART).clamp(LEAST_OVERLAP_WAIT, longest),
+            _ if least >= ELSEWHERE && self.batches_in_flight < ROUND_TRIP_PART as usize => {
+                least / ROUND_TRIP_PART
+            }
+            _ => longest,
         };
         self.last_batch_sent + wait
     }
@@ -346,8 +366,11 @@ impl<'a> Conversation<'a> {
         if queue.is_empty() || !(self.batches_in_flight == 0 || may_overlap() || self.is_silent) {
             return None;
         }
-        let mut calls = Vec::with_capacity(queue.len().min(MAX_BATCH));
-        while calls.len() < MAX_BATCH
+        let is_near = || self.master.round_trip.get().usual_and_least().1 < ELSEWHERE;
+        let is_halved = self.batches_in_flight == 0 && queue.len() >= WORTH_HALVING && is_near();
+        let most = (queue.len() / if is_halved { 2 } else { 1 }).min(MAX_BATCH);
+        let mut calls = Vec::with_capacity(most);
+        while calls.len() < most
             && let Some(call) = queue.pop_front()
         {
             if call.is_needed_on(self.master.id) {

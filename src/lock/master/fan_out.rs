@@ -138,6 +138,12 @@ impl FanOut {
         }
     }
 
+    pub fn flush_if_deferred(&self, call: &Call) {
+        if call.is_deferred.get() {
+            self.flush();
+        }
+    }
+
     fn poll(&self, cx: &mut Context<'_>, timer: &mut Option<Timer>) -> Poll<()> {
         let host = &self.context.host;
         let now = host.now();
@@ -172,11 +178,12 @@ impl FanOut {
     }
 
     fn defer(&self, call: &Rc<Call>, kind: Kind, now: Instant, delay: Duration) {
-        let due = now + delay;
         call.is_deferred.set(true);
-        self.backlog.borrow_mut().push(kind, due, Rc::clone(call));
+        self.backlog
+            .borrow_mut()
+            .push(kind, now, delay, Rc::clone(call));
         self.note_backlog();
-        if self.next_look.get().is_none_or(|at| at > due) {
+        if self.next_look.get().is_none_or(|at| at > now + delay) {
             self.wake_task();
         }
     }

@@ -14,6 +14,7 @@ use crate::lock::quorum::backlog::Kind;
 use crate::lock::quorum::tally::{self, Acquire};
 use crate::lock::rules::Lease;
 use crate::lock::simulation::{Branch, Rule};
+use crate::lock::waiters_grants::WaitersGrant;
 use crate::lock::wire::{
     Answer, HoldKind, Key, NewHold, Operation, Place, Purpose, Revision, Token,
 };
@@ -165,22 +166,21 @@ impl<'a> Attempt<'a> {
         let lease = (context.rules.get().lease(self.ttl, asked, now))
             .ok_or_else(|| too_slow(now - asked))?;
         let fence = inherited.unwrap_or(token.fence());
-        for (Target { group, key, .. }, calls) in self.targets.iter().zip(&mut self.calls) {
-            context.leases.record(key, token, asked + self.ttl, now);
-            let [first, second] = std::mem::take(calls);
+        for (target, calls) in self.targets.iter().zip(std::mem::take(&mut self.calls)) {
+            context
+                .leases
+                .record(target.key, token, asked + self.ttl, now);
+            let [first, second] = calls;
             let Some(call) = second.or(first) else {
                 continue;
             };
             if token.has_holder() && !tally::all_have_tenure(&call.answers(), token.fence(), fence)
             {
-                group.ask(Operation::set_tenure(key, token, fence));
+                target
+                    .group
+                    .ask(Operation::set_tenure(target.key, token, fence));
             }
-            // Holds that stand together may reach a master out of order, and be refused for that.
-            let stands_with_others = token.has_holder() || token.kind() != HoldKind::Exclusive;
-            if group.reaches_bare_quorum(&call, !stands_with_others) {
-                let is_live = |key: &Key, token| context.leases.is_live(key, token, now);
-                group.bare_grants.add(key, token, call, is_live);
-            }
+            self.note_if_bare(target, call, now);
         }
         Ok(Grant {
             token,
@@ -204,6 +204,29 @@ impl<'a> Attempt<'a> {
         )
     }
 
+    /// Remembers a grant that the masters beyond its quorum may lack.
+    fn note_if_bare(&self, target: &Target<'_>, call: Rc<Call>, now: Instant) {
+        let (Target { group, key, place }, token) = (*target, self.token);
+        let has_waited = matches!(place, Place::Ticket(_));
+        // Holds that stand together may reach a master out of order, and be refused for that.
+        let stands_with_others = token.has_holder() || token.kind() != HoldKind::Exclusive;
+        if !group.reaches_bare_quorum(&call, !stands_with_others && !has_waited) {
+            return;
+        }
+        let is_live = |key: &Key, token| group.context.leases.is_live(key, token, now);
+        // A HOLDER's hold needs its tenure, which only a heal brings.
+        if has_waited && !token.has_holder() {
+            let grant = WaitersGrant {
+                call: Rc::clone(&call),
+                terms: self.request.terms,
+                owner: Rc::clone(&self.request.owner),
+                until: self.asked + self.ttl,
+            };
+            group.waiters_grants.add(key, token, grant, is_live);
+        }
+        group.bare_grants.add(key, token, call, is_live);
+    }
+
     fn send_acquires(&mut self) {
         let (ttl, asked, timeout) = (self.ttl, self.asked, self.timeout);
         // A renewed lock's release goes to every master anyway, and a tenure needs every answer.
@@ -214,8 +237,6 @@ impl<'a> Attempt<'a> {
             let acquire = Operation::acquire(key, hold, ttl, *place);
             match place {
                 _ if is_for_all => group.ask(acquire),
-                // The release that freed its seat is on its way to every master, and it joins that.
-                Place::Ticket(ticket) if ticket.head_start.is_some() => group.ask(acquire),
                 Place::Ticket(_) => {
                     group.ask_quorum(acquire, Kind::AcquireInLine(hold.token), asked, timeout)
                 }

@@ -7,7 +7,7 @@ use super::caller::CallerState;
 use super::witness::event;
 use crate::history::Kind;
 use crate::lock::group::{Group, too_slow};
-use crate::lock::heal::heal;
+use crate::lock::heal::{ask_again, heal};
 use crate::lock::master::Call;
 use crate::lock::names::NoQuorum;
 use crate::lock::quorum::tally::{self, Extend};
@@ -43,6 +43,7 @@ pub async fn extend(
             Extension::Versioned { .. } => longest,
             _ => longest.min(caller.hold_time_left(token, context)),
         };
+        ask_again(group, key, token, asked);
         let call = group.ask(Operation::extend(key, token, extension, at_most));
         let verdict = group.verdict(&call, deadline, tally::extend).await;
         ending = Ending::among(&call.answers());

@@ -88,10 +88,7 @@ pub async fn release(
         .0
 }
 
-/// Also gives the call, with the masters' answers.
-///
-/// The token is input, so nothing that lasts is written for it until a master has shown it to be
-/// genuine. What had to be held back for that follows the verdict.
+/// As [`release`], and also gives the call, with the masters' answers.
 pub async fn release_in_detail(
     group: &Group,
     key: &Key,

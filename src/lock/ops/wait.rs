@@ -70,8 +70,10 @@ async fn wait_in_line(
     loop {
         if turns.is_none() {
             turns = host.until(deadline, waiter.turns()).await;
-            if turns.is_some() && waiter.expects_no_seat() {
-                let retry_at = deadline.min(host.now() + poll_interval(group));
+            if turns.is_some()
+                && let Some(busy_for) = waiter.expects_refusal_for(host.now())
+            {
+                let retry_at = deadline.min(host.now() + busy_for.min(poll_interval(group)));
                 host.until(retry_at, waiter.woken()).await;
             }
         }

@@ -4,6 +4,7 @@ use std::future::poll_fn;
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::Poll;
+use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use futures::future::{maybe_done, select_all};
@@ -19,7 +20,7 @@ use crate::lock::names::{Decision, NoQuorum, OpenName};
 use crate::lock::simulation::{Branch, Rule};
 use crate::lock::tickets::TICKET_LEASE;
 use crate::lock::waiters::Waiting;
-use crate::lock::wire::{Operation, Place, Ticket};
+use crate::lock::wire::{HoldKind, Operation, Place, Ticket};
 
 /// For a permit that was given back here, a waiter passes those elsewhere who came earlier by less than
 /// this part of its wait. Handing it to another worker takes three times as long.
@@ -93,11 +94,18 @@ impl<'a> Waiter<'a> {
         }
     }
 
-    /// Whether an attempt for a permit is so sure to be refused that it can wait for a wake-up.
-    pub fn expects_no_seat(&self) -> bool {
+    /// For a new head: for how long an attempt is so sure to be refused that it can wait for a
+    /// wake-up. One that was in flight at the release would cost the hand-off a second round trip.
+    pub fn expects_refusal_for(&self, now: Instant) -> Option<Duration> {
         let name = &self.names[0];
-        let has_ticket = self.request.terms.permits > 0 && name.on_ticket.get() > 0;
-        has_ticket && name.seats.are_taken.get() && !name.seats.has_freed()
+        let granted_until = name.granted_until.take();
+        if name.on_ticket.get() == 0 || self.names.len() > 1 {
+            None
+        } else if self.request.terms.permits > 0 {
+            (name.seats.are_taken.get() && !name.seats.has_freed()).then_some(Duration::MAX)
+        } else {
+            granted_until?.checked_duration_since(now)
+        }
     }
 
     /// For the head of the queues.
@@ -122,10 +130,17 @@ impl<'a> Waiter<'a> {
             seats.are_taken.set(false);
         }
         let is_foreign = matches!(outcome, Ok(Acquired::Refused(refusal)) if refusal.is_foreign);
+        let granted_until = match outcome {
+            Ok(Acquired::Granted(grant)) if request.terms.kind == HoldKind::Exclusive => {
+                Some(grant.lease.end())
+            }
+            _ => None,
+        };
         for (index, name) in self.names.iter().enumerate() {
             // The attempt may have been sent after its ticket was made a long one, and shortened it.
             name.ticket_due.set(None);
             name.has_foreign_holder.set(is_foreign);
+            name.granted_until.set(granted_until);
             match outcome {
                 Ok(Acquired::Granted(_)) => name.waiters.call_companions(&self.waiting),
                 // A head that cannot win must not block those who can.

@@ -68,6 +68,7 @@ impl<T> Backlog<T> {
     /// A release that cannot cancel its acquire should go at once, or the next holder may miss the
     /// later masters. But it takes the backlog along, whose releases would then do the same, without
     /// end. So that of a brief lock for which nobody had to wait may stay behind the others.
+    /// A permit's stays only until the first quorum has answered, which then has the cores to itself.
     pub fn accepts(&self, kind: &Kind, now: Instant) -> bool {
         let was_just_sent = |token| {
             let is_recent = |(_, due): &&(Token, Instant)| now <= *due + LONGEST_DELAY;
@@ -77,17 +78,26 @@ impl<T> Backlog<T> {
         self.entries.len() < CAPACITY
             && match *kind {
                 Kind::Release(token) => {
-                    self.place_of_acquire(token).is_some()
+                    token.seat().is_some()
+                        || self.place_of_acquire(token).is_some()
                         || !self.is_empty() && was_just_sent(token)
                 }
                 _ => true,
             }
     }
 
-    pub fn push(&mut self, kind: Kind, due: Instant, call: T) {
+    pub fn push(&mut self, kind: Kind, now: Instant, delay: Duration, call: T) {
+        let due = now + delay;
         if kind.is_ticket() {
             // It says all that an older ticket did.
             self.entries.retain(|entry| entry.kind != kind);
+        } else if let Kind::Release(token) = kind
+            && let Some(place) = self.place_of_acquire(token)
+            && let Some(acquire) = self.entries.get_mut(place)
+            && now <= acquire.due
+        {
+            // Nobody needs that hold any more, so it can wait to be cancelled.
+            acquire.due = acquire.due.max(due);
         }
         self.entries.push_back(Entry { kind, due, call });
     }
@@ -168,7 +178,7 @@ mod tests {
     fn backlog(start: Instant, entries: &[(Kind, u32)]) -> Backlog<usize> {
         let mut backlog = Backlog::default();
         for (place, (kind, due)) in entries.iter().enumerate() {
-            backlog.push(kind.clone(), start + MS * *due, place);
+            backlog.push(kind.clone(), start, MS * *due, place);
         }
         backlog
     }
@@ -200,9 +210,11 @@ mod tests {
         let mut backlog = backlog(start, &entries);
         assert_eq!(backlog.take_pair(token(1), start), None);
         assert_eq!(backlog.take_pair(token(3), start), None);
-        assert_eq!(backlog.take_pair(token(2), start + MS * 11), None);
-        assert_eq!(backlog.take_pair(token(2), start), Some([1, 3]));
-        assert!(backlog.take_all().eq([0, 2]));
+        assert_eq!(backlog.take_pair(token(2), start + MS * 21), None);
+        assert_eq!(backlog.take_pair(token(2), start + MS * 11), Some([1, 3]));
+        backlog.push(Kind::Release(token(1)), start + MS * 11, MS * 7, 4);
+        assert_eq!(backlog.take_pair(token(1), start + MS * 11), None);
+        assert!(backlog.take_all().eq([0, 2, 4]));
     }
 
     #[test]
@@ -241,7 +253,7 @@ mod tests {
         assert_eq!(accepted(&backlog, 1), [true, true, false]);
         assert_eq!(backlog.take_all().count(), 2);
         assert_eq!(accepted(&backlog, 1), [false; 3]);
-        backlog.push(Kind::Acquire(token(4)), start, 0);
+        backlog.push(Kind::Acquire(token(4)), start, Duration::ZERO, 0);
         assert_eq!(accepted(&backlog, 1), [true, false, false]);
         assert_eq!(accepted(&backlog, 21), [false; 3]);
     }

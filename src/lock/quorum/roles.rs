@@ -11,15 +11,22 @@ const JITTER: Duration = Duration::from_millis(3);
 
 /// A master's round trip. It falls at once and rises slowly, so that it follows distance more than load.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct RoundTrip(Option<Duration>);
+pub struct RoundTrip(Option<(Duration, Duration)>);
 
 impl RoundTrip {
     pub fn after(self, sample: Duration) -> Self {
-        let risen = |usual: Duration| usual + sample.saturating_sub(usual) / 8;
-        Self(Some(self.0.map_or(sample, risen).min(sample)))
+        let follow =
+            |old: Duration, part: u32| (old + sample.saturating_sub(old) / part).min(sample);
+        let (usual, least) = self.0.unwrap_or((sample, sample));
+        Self(Some((follow(usual, 8), follow(least, 4096))))
     }
 
     pub fn usual(self) -> Duration {
+        self.usual_and_least().0
+    }
+
+    /// The second takes thousands of answers to rise.
+    pub fn usual_and_least(self) -> (Duration, Duration) {
         self.0.unwrap_or_default()
     }
 

@@ -1,6 +1,7 @@
 //! After the faults have stopped: nothing may be left behind, and every proxy must grant.
 
 mod terms;
+mod waiter;
 
 use std::rc::Rc;
 
@@ -61,6 +62,10 @@ pub async fn check(fleet: &Rc<Fleet>) {
 
     if scenario.has_terms() {
         terms::check(fleet, round_trip).await;
+    }
+
+    if scenario.seed % 7 == 3 && !scenario.changes_list() && round_trip < timeout / 4 {
+        waiter::check_extension(fleet, round_trip, timeout).await;
     }
 
     // It is slow to wait for everything to expire, so few runs do.
