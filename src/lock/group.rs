@@ -254,14 +254,16 @@ impl Group {
         voters.count() > Quorum::of(&self.masters).needed()
     }
 
-    /// Whether a hold may end up on only a quorum, for want of votes or for its fence. The masters
-    /// that vote and have not answered are taken to grant it if `is_hopeful`.
+    /// Whether a hold may end up on only a quorum. If `is_hopeful`, only a master with no vote counts as
+    /// lacking it. Otherwise one that has refused it, or not answered, does too.
     pub fn reaches_bare_quorum(&self, call: &Call, is_hopeful: bool) -> bool {
         let takes_part = |(master, answer): &(&Rc<Master>, &Answer)| match answer {
             Answer::Pending => is_hopeful && master.standing().votes(),
-            Answer::LowFence | Answer::NotHeld | Answer::Queued | Answer::SeatTaken(_) => {
-                is_hopeful
-            }
+            Answer::LowFence
+            | Answer::NotHeld
+            | Answer::Queued
+            | Answer::Held { .. }
+            | Answer::SeatTaken(_) => is_hopeful,
             other => other.is_vote(),
         };
         let (quorum, answers) = (Quorum::of(&self.masters), call.answers());

@@ -257,7 +257,7 @@ pub const MUTATIONS: &[Mutation] = &[
         33,
     )
     .in_losses(),
-    without("ask-again", Rust(Rule::AskAgain), &[LeftOnBareQuorum], 3),
+    without("ask-again", Rust(Rule::AskAgain), &[LeftOnBareQuorum], 66),
     without("durable-settings", Rust(Rule::DurableSettings), GUARD, 2283).in_losses(),
     without("one-at-a-time", Rust(Rule::OneMasterAtATime), GUARD, 795).in_changes(),
     without(
