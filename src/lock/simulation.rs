@@ -30,6 +30,7 @@ pub enum Rule {
     SettleMarks,
     Demotion,
     HealBareGrants,
+    HealAgain,
     AskAgain,
     OwnHoldForRepeat,
     TenureByQuorum,

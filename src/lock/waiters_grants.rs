@@ -13,6 +13,7 @@ use super::wire::{Key, Terms, Token};
 const MOST: usize = 16 * 1024;
 const LEAST_BETWEEN_SWEEPS: usize = 16;
 
+#[derive(Clone)]
 pub struct WaitersGrant {
     pub call: Rc<Call>,
     pub terms: Terms,
@@ -48,7 +49,11 @@ impl WaitersGrants {
         }
     }
 
-    pub fn take(&self, key: &Key, token: Token) -> Option<WaitersGrant> {
-        self.grants.borrow_mut().remove(&(key.clone(), token))
+    pub fn get(&self, key: &Key, token: Token) -> Option<WaitersGrant> {
+        self.grants.borrow().get(&(key.clone(), token)).cloned()
+    }
+
+    pub fn forget(&self, key: &Key, token: Token) {
+        self.grants.borrow_mut().remove(&(key.clone(), token));
     }
 }

@@ -257,6 +257,8 @@ fn the_tickets_of_a_proxy_that_waits_for_many_locks_count_until_soon_after_its_d
 fn a_release_wakes_the_others_waiter() {
     on_five_masters(|p, q, masters| {
         let grant = p.call("LOCK orders 60000").grant();
+        // Only a master that has the key tells of its release, and this one may be asked later.
+        wait_until("the key", || masters[0].call("EXISTS lock:orders") == 1);
         let mut waiter = q.client();
         waiter.send("LOCK orders 60000 WAIT 50000");
         let channel = wait_for("the waiter's channel", || {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use testbed::Direction::Replies;
-use testbed::{Proxy, Redis, Relay, wait_for};
+use testbed::{Grant, Proxy, Redis, Relay, wait_for, wait_until};
 
 use crate::rig::*;
 
@@ -104,25 +104,60 @@ fn a_refused_waiter_gets_a_ticket_on_every_master_and_no_key() {
     wait_for_keys(&masters, "a", 0);
 }
 
-#[test]
-fn a_waiter_that_one_master_refused_extends_after_another_has_died() {
+/// A waiter's grant on three masters, of which this one still has another key, as it would if the last
+/// holder's release were late.
+fn granted_beside_a_late_key(late: usize) -> (Vec<Redis>, Proxy, Grant) {
     let (masters, proxy) = rig(3, &[PATIENT, LONG]);
-    // As the last holder's key would, if its release were late.
-    assert_eq!(masters[2].call("SET lock:a late"), "OK");
+    assert_eq!(masters[late].call("SET lock:a late"), "OK");
     let first = proxy.call("LOCK a 600000").grant();
     let mut client = waiter(&proxy, "LOCK a 600000 WAIT 60000 OWNER second", 1);
     wait_for_tickets(&masters, "a", 1);
     assert_eq!(unlock(&proxy, "a", &first), 1);
     let grant = client.read().grant();
     flush_masters(&proxy);
-    masters[0].kill();
-    wait_for_voters(&proxy, 2);
-    assert_eq!(masters[2].call("DEL lock:a"), 1);
-    assert!(extend(&proxy, "a", &grant, "600000 RESET").int() > 0);
+    (masters, proxy, grant)
+}
+
+#[test]
+fn a_waiter_that_one_master_refused_extends_after_another_has_died() {
+    // The first master refuses before the grant, and the last after it.
+    for late in [0, 2] {
+        let (masters, proxy, grant) = granted_beside_a_late_key(late);
+        masters[1].kill();
+        wait_for_voters(&proxy, 2);
+        assert_eq!(masters[late].call("DEL lock:a"), 1);
+        assert!(extend(&proxy, "a", &grant, "600000 RESET").int() > 0);
+        let value = format!("{}|second", grant.token);
+        assert_eq!(masters[late].call("GET lock:a"), value);
+        assert_eq!(unlock(&proxy, "a", &grant), 1);
+        wait_until("the release", || !has_lock(&masters[late], "a"));
+    }
+}
+
+#[test]
+fn a_waiters_lock_reaches_the_master_that_refused_it_with_no_extension() {
+    let (masters, proxy, grant) = granted_beside_a_late_key(0);
+    assert_eq!(masters[0].call("DEL lock:a"), 1);
     let value = format!("{}|second", grant.token);
-    assert_eq!(masters[2].call("GET lock:a"), value);
+    wait_until("the heal", || masters[0].call("GET lock:a") == value);
     assert_eq!(unlock(&proxy, "a", &grant), 1);
-    wait_for_keys(&masters[1..], "a", 0);
+}
+
+#[test]
+fn a_refused_extension_leaves_no_key_on_a_master_that_missed_the_break() {
+    let (masters, proxy) = rig(3, &[PATIENT, LONG]);
+    let grant = proxy.call("LOCK a 60000").grant();
+    wait_for_keys(&masters, "a", 3);
+    let tombstone = format!("redlock-proxy:v1:ended:{}:lock:a", grant.token);
+    for master in &masters[..2] {
+        master.call(format!("SET {tombstone} broken PX 600000"));
+        assert_eq!(master.call("DEL lock:a"), 1);
+    }
+    // The reply does not wait for the last master, so it may take a repeat to reach that.
+    wait_until("the key to go", || {
+        assert_eq!(extend(&proxy, "a", &grant, "600000 RESET"), 0);
+        !has_lock(&masters[2], "a")
+    });
 }
 
 #[test]

@@ -21,6 +21,21 @@ fn kind_and_holds(proxy: &Proxy) -> String {
 }
 
 #[test]
+fn releases_of_two_names_in_one_batch_keep_both_counts() {
+    let (_masters, proxy) = rig(1, &[PATIENT]);
+    let mut grants = ["b", "a"].map(|name| take(&proxy, &format!("LOCK {name} 60000 SHARED"), 3));
+    let mut release = |at: usize| {
+        let (name, grant) = (["b", "a"][at], grants[at].pop().unwrap());
+        format!("UNLOCK {name} {}", grant.token)
+    };
+    let replies = proxy.client().pipeline(&[0, 1, 0, 1].map(&mut release));
+    assert!(replies.iter().all(|reply| *reply == 1));
+    assert_eq!(kind_and_holds(&proxy), "shared 1");
+    let last = [release(1), "LOCK a 60000".to_owned()];
+    proxy.client().pipeline(&last)[1].grant();
+}
+
+#[test]
 fn each_kind_stands_only_with_its_own() {
     let (masters, shard) = (Redis::start_many(3), Redis::start());
     let alone = start(servers([&shard]) + "locks: {timeout: 20000}\n");

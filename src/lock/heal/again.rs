@@ -11,9 +11,9 @@ use crate::lock::quorum::by_master;
 use crate::lock::simulation::{Branch, Rule};
 use crate::lock::wire::{Answer, Key, NewHold, Operation, Place, Token};
 
-/// Call it before an extension. It acts once for each grant.
+/// Call it before an extension. It acts until one has won, after which heals take over.
 pub fn ask_again(group: &Group, key: &Key, token: Token, now: Instant) {
-    let Some(grant) = group.waiters_grants.take(key, token) else {
+    let Some(grant) = group.waiters_grants.get(key, token) else {
         return;
     };
     let ttl = grant.until.saturating_duration_since(now);

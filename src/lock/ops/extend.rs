@@ -50,6 +50,7 @@ pub async fn extend(
         let (group, key) = (Rc::clone(group), key.clone());
         match verdict {
             Extend::Won(ttl) => {
+                group.waiters_grants.forget(&key, token);
                 let now = group.decide_in_time(asked, rules.timeout)?;
                 // A key that outlives `max_ttl` is not covered by the restart guard.
                 let ttl = ttl.min(longest);
@@ -77,7 +78,7 @@ pub async fn extend(
             }
             Extend::NotHeld => {
                 call.abandon();
-                if ending.is_none() && Rule::EndRefusedLease.applies() {
+                if Rule::EndRefusedLease.applies() {
                     context
                         .host
                         .spawn(Box::pin(end_lease(group, key, token, call, deadline)));

@@ -245,9 +245,6 @@ for run = 2, #ARGV do
   end
 end
 
-if loaded_sharing then
-  loaded_sharing.several.finish()
-end
 if reply then
   reply[2] = top or NO_MARK
 end

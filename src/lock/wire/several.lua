@@ -27,8 +27,6 @@ end
 
 -- Read when it is first needed, since a name with one hold needs none.
 local now
--- The index that was opened last. A release and the next acquire often come in one script.
-local latest
 
 function several.parse(value, left)
   local flags, random = tonumber(sub(value, 1, 2), 16), sub(value, 17, 40)
@@ -140,7 +138,6 @@ local function unlist(holds, hold)
 end
 
 local function save(holds)
-  holds.is_unsaved = nil
   local longest = from_last(holds, 'e', '1')[1]
   if not longest then
     holds.count = 0
@@ -162,23 +159,13 @@ local function drop_expired(holds)
   end
 end
 
--- The script must end with this. Until then a key may count a hold that was removed, and outlast the rest.
-function several.finish()
-  if latest and latest.is_unsaved then
-    save(latest)
-  end
-end
-
 -- Takes the value of a lock's key. Returns nil if that is missing or foreign.
 function several.open(key, value)
-  local count = value and string.match(value, '^redlock%-proxy:holds:(%d+)$')
-  if count and latest and latest.key == key then
-    return latest
-  end
   local holds = { key = key, index = 'redlock-proxy:v2:holds:' .. key, count = 1 }
+  local count = value and string.match(value, '^redlock%-proxy:holds:(%d+)$')
   if count then
-    several.finish()
-    now, latest, holds.count = now or read_clock(), holds, tonumber(count)
+    now = now or read_clock()
+    holds.count = tonumber(count)
     drop_expired(holds)
     return holds
   end
@@ -268,8 +255,7 @@ local function start_index(holds)
     return failure
   end
   call('DEL', holds.index)
-  several.finish()
-  latest, holds.count = holds, 0
+  holds.count = 0
   list(holds, holds.only)
   holds.only = nil
 end
@@ -302,10 +288,7 @@ function several.remove(holds, doomed)
   for _, hold in ipairs(doomed) do
     unlist(holds, hold)
   end
-  holds.is_unsaved = true
-  if holds.count == 0 then
-    save(holds)
-  end
+  save(holds)
 end
 
 return several

@@ -257,7 +257,13 @@ pub const MUTATIONS: &[Mutation] = &[
         33,
     )
     .in_losses(),
-    without("ask-again", Rust(Rule::AskAgain), &[LeftOnBareQuorum], 66),
+    without(
+        "heal-again",
+        Rust(Rule::HealAgain),
+        &[LeftOnBareQuorum],
+        472,
+    ),
+    without("ask-again", Rust(Rule::AskAgain), &[LeftOnBareQuorum], 325),
     without("durable-settings", Rust(Rule::DurableSettings), GUARD, 2283).in_losses(),
     without("one-at-a-time", Rust(Rule::OneMasterAtATime), GUARD, 795).in_changes(),
     without(

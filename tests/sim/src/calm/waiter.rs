@@ -11,8 +11,8 @@ use crate::history::{Broken, UNWANTED};
 use crate::proxy::Connection;
 use crate::scenario::Fault;
 
-/// The holder's release is late on the third master, for longer than a heal tries. Then the first
-/// master freezes.
+/// The holder's release is late on the third master, for longer than the first heal tries. Then the
+/// first master freezes: at once, or when the waiter's lock has had time to reach the third unasked.
 pub async fn check_extension(fleet: &Rc<Fleet>, round_trip: Micros, timeout: Micros) {
     let (world, masters) = (&fleet.world, listed(fleet));
     let (pause, stall) = (20 * MS + 6 * round_trip, 60 * MS + 20 * round_trip);
@@ -50,11 +50,26 @@ pub async fn check_extension(fleet: &Rc<Fleet>, round_trip: Micros, timeout: Mic
     let (Ok(hold), ()) = join(waiting, hand_over).await else {
         return;
     };
-    let (master, length) = (0, timeout);
+    let healed_by = world.now() + 500 * MS + 2 * stall;
+    let is_patient = world.scenario.seed.is_multiple_of(2) && stall < 400 * MS;
+    if is_patient && waiter.with(hold, |it| it.is_valid_at(healed_by + pause)) {
+        world.executor.sleep_until(healed_by).await;
+        if masters[2].holds(UNWANTED).is_empty() {
+            world.report(Broken::LeftOnBareQuorum, waiter.with(hold, |it| it.title()));
+        }
+    }
+    let (master, length) = (0, 3 * timeout + 2 * pause);
     fleet.apply(Fault::FreezeMaster { master, length });
-    let is_valid = waiter.with(hold, |it| it.is_valid_at(world.now() + pause));
-    if is_valid && !waiter.extend(&far, hold, ttl / 2, "").await {
-        world.report(Broken::LeftOnBareQuorum, waiter.with(hold, |it| it.title()));
+    // The first try may meet the reservation of a heal, for which the frozen master cannot vouch.
+    let mut tries = 0..2;
+    while waiter.with(hold, |it| it.is_valid_at(world.now() + pause)) {
+        if tries.next().is_none() {
+            world.report(Broken::LeftOnBareQuorum, waiter.with(hold, |it| it.title()));
+            break;
+        } else if waiter.extend(&far, hold, ttl / 2, "").await {
+            break;
+        }
+        world.executor.sleep(pause).await;
     }
     waiter.unlock(&far, hold).await;
 }
