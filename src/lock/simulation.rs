@@ -32,6 +32,7 @@ pub enum Rule {
     HealBareGrants,
     HealAgain,
     AskAgain,
+    ExtendAgain,
     OwnHoldForRepeat,
     TenureByQuorum,
     PassTheLine,

@@ -17,6 +17,7 @@ use crate::lock::wire::{Answer, Ending, Extension, Key, Operation, Token};
 
 /// With a timeout between them, these ride out a short loss of masters.
 const TRIES_TO_END: u32 = 16;
+const FIRST_PAUSE: Duration = Duration::from_millis(1);
 
 pub struct Extended {
     /// `None` when the lock is not held with this token.
@@ -32,7 +33,31 @@ pub async fn extend(
     extension: Extension,
     caller: &CallerState,
 ) -> Extended {
-    let (context, mut ending) = (&group.context, None);
+    let (host, mut extension) = (&group.context.host, extension);
+    let give_up = host.now() + group.context.rules.get().timeout / 2;
+    let mut pause = FIRST_PAUSE;
+    loop {
+        let (extended, reached) = extend_once(group, key, token, extension, caller).await;
+        let may_try = |_: &_| host.now() + pause < give_up && Rule::ExtendAgain.applies();
+        let Some(ttl) = reached.filter(may_try) else {
+            return extended;
+        };
+        host.sleep(pause).await;
+        // Those that had the hold must not add to it twice.
+        (extension, pause) = (Extension::To(ttl), pause * 2);
+    }
+}
+
+/// Also gives the ttl that the hold has reached, if only the masters that refused a waiter's acquire
+/// stand between it and a quorum. They may take it in a moment, once the last holder's key has gone.
+async fn extend_once(
+    group: &Rc<Group>,
+    key: &Key,
+    token: Token,
+    extension: Extension,
+    caller: &CallerState,
+) -> (Extended, Option<Duration>) {
+    let (context, mut ending, mut reached) = (&group.context, None, None);
     let extending = async {
         let asked = group.await_quorum(context.rules.get().timeout).await?;
         let rules = context.rules.get();
@@ -87,7 +112,12 @@ pub async fn extend(
             }
             Extend::NoQuorum => {
                 call.abandon();
-                Err(group.no_quorum(&call.answers()))
+                let answers = call.answers();
+                let may_follow = answers.contains(&Answer::Lacks)
+                    && group.waiters_grants.get(&key, token).is_some();
+                let ttls = answers.iter().filter_map(Answer::extended_to);
+                reached = ttls.min().filter(|_| may_follow);
+                Err(group.no_quorum(&answers))
             }
         }
     };
@@ -103,7 +133,7 @@ pub async fn extend(
             )
         });
     }
-    Extended { lease, ending }
+    (Extended { lease, ending }, reached)
 }
 
 /// A refused extension may have lengthened a minority of keys, which would block those masters.

@@ -264,6 +264,12 @@ pub const MUTATIONS: &[Mutation] = &[
         472,
     ),
     without("ask-again", Rust(Rule::AskAgain), &[LeftOnBareQuorum], 325),
+    without(
+        "extend-again",
+        Rust(Rule::ExtendAgain),
+        &[LeftOnBareQuorum],
+        1648,
+    ),
     without("durable-settings", Rust(Rule::DurableSettings), GUARD, 2283).in_losses(),
     without("one-at-a-time", Rust(Rule::OneMasterAtATime), GUARD, 795).in_changes(),
     without(
