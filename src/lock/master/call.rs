@@ -63,6 +63,11 @@ impl Call {
         }
     }
 
+    /// The answers so far no longer count towards waking the caller.
+    pub(super) fn restart_count(&self) {
+        self.heard.set(0);
+    }
+
     pub fn answers(&self) -> Ref<'_, [Answer]> {
         Ref::map(self.answers.borrow(), |answers| &answers[..])
     }

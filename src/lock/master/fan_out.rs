@@ -70,6 +70,8 @@ impl FanOut {
         match kind.delay(timeout) {
             Some(delay) if may_wait => {
                 self.submit(call, |role| role != Role::Later);
+                // The verdict needs the whole first quorum, whichever other master is away.
+                call.restart_count();
                 self.defer(call, kind, now, delay);
             }
             _ => self.send_to_all(call),
