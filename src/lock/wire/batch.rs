@@ -8,7 +8,8 @@ use sha1::{Digest, Sha1};
 use smallvec::SmallVec;
 
 use super::answer::{Answer, mark_in};
-use super::operation::{Class, Operation, Packer};
+use super::operation::{Class, Operation};
+use super::packer::Packer;
 use super::token::BUCKETS;
 use crate::resp::{self, Malformed, Value, encode};
 

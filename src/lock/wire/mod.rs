@@ -5,6 +5,7 @@ mod batch;
 mod hold;
 mod label;
 mod operation;
+mod packer;
 mod probe;
 mod terms;
 mod token;
