@@ -136,7 +136,7 @@ pub const MUTATIONS: &[Mutation] = &[
         "release-again-if-healed",
         Rust(Rule::ReleaseAgainIfHealed),
         &[ReleasedLockLeft],
-        7065,
+        8178,
     ),
     without(
         "end-refused-lease",
@@ -331,7 +331,7 @@ pub const MUTATIONS: &[Mutation] = &[
         "tenure-by-quorum",
         Rust(Rule::TenureByQuorum),
         &[FallingFence],
-        1_000_000_065,
+        1_000_000_294,
     ),
     without(
         "seats",
@@ -340,7 +340,7 @@ pub const MUTATIONS: &[Mutation] = &[
             "  if hold.seat and not own[1] and permits > 0 and holds.count >= permits then",
         ),
         &[TooManyPermits],
-        1_000_000_997,
+        1_000_001_422,
     ),
     without(
         "one-arrival",
