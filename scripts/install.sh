@@ -18,6 +18,23 @@ have() {
     command -v "$1" >/dev/null 2>&1
 }
 
+# start_beside LOG COMMAND...: runs it on the processor time that the caller leaves idle.
+start_beside() {
+    beside_log=$1
+    shift
+    mkdir -p "$(dirname "$beside_log")"
+    nice -n 19 "$@" >"$beside_log" 2>&1 &
+    beside_id=$!
+}
+
+# Waits for that command, prints its output and returns its status.
+finish_beside() {
+    beside_status=0
+    wait "$beside_id" || beside_status=$?
+    cat "$beside_log"
+    return "$beside_status"
+}
+
 need_rust() {
     have cargo || die "cargo is not on the PATH. Install Rust from https://rustup.rs, then try again."
 }
@@ -133,6 +150,9 @@ as_root() {
 # Debian's packages, unlike the others, start and enable their services. A policy file prevents
 # the start, and the subshell's trap undoes the rest even if the install is interrupted.
 apt_install() (
+    # Scripts that run side by side take turns.
+    exec 9</etc/apt
+    flock 9
     policy=/usr/sbin/policy-rc.d
     own_policy=false
     before=$(apt_installed)
