@@ -24,6 +24,8 @@ fn no_extension_through_any_proxy_goes_past_it() {
         .enumerate()
     {
         let elapsed = granted.elapsed().as_millis() as i64;
+        // A renewal that begins at the very end is lost at once, which closes its connection.
+        let rest = if elapsed < 3000 { rest } else { "60000" };
         let reply = clients[turn % 2].call(format!("EXTEND job {token} {rest}"));
         // What is left at the very end may be less than the vote takes.
         if reply == 0 || reply.contains("left no validity") {

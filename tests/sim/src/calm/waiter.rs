@@ -19,9 +19,8 @@ pub async fn check_extension(fleet: &Rc<Fleet>, round_trip: Micros, timeout: Mic
     let ttls = fleet.proxies.iter().map(|it| it.settings.get().max_ttl);
     let ttl = ttls.min().unwrap();
     let are_three = masters.len() == 3 && fleet.masters.len() == 3;
-    if !are_three || !masters.iter().all(|it| it.votes()) || fleet.proxies.len() < 2 {
-        return;
-    } else if ttl < 2 * (stall + pause) {
+    let all_vote = masters.iter().all(|it| it.votes());
+    if !are_three || !all_vote || fleet.proxies.len() < 2 || ttl < 2 * (stall + pause) {
         return;
     }
     let [holder, waiter] = ["the holder", "the waiter"].map(|it| client(fleet, it, UNWANTED));
