@@ -1,6 +1,7 @@
 //! A simulated proxy: the lock service that ships, on a host made of virtual time and routes.
 
 use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
 use std::future::poll_fn;
 use std::io;
 use std::path::Path;
@@ -40,6 +41,8 @@ pub struct Proxy {
 pub struct Worker {
     host: Rc<WorkerHost>,
     locks: Rc<Locks>,
+    /// A pause can reorder tasks, but a real worker takes its reloads in order.
+    reloads: RefCell<VecDeque<Arc<config::Pool>>>,
 }
 
 impl Proxy {
@@ -81,7 +84,11 @@ impl Proxy {
             });
             let (state, metrics) = (Arc::clone(&state), Arc::clone(&metrics));
             let locks = Locks::start_on(Rc::clone(&host) as _, state, &pool, metrics);
-            Rc::new(Worker { host, locks })
+            Rc::new(Worker {
+                host,
+                locks,
+                reloads: RefCell::default(),
+            })
         };
         // Only a task can be interrupted.
         let had_faults = self.world.has_faults.replace(false);
@@ -93,10 +100,11 @@ impl Proxy {
     pub fn reload(&self, settings: Settings) {
         let pool = self.pool(settings);
         for worker in self.workers() {
-            let (locks, pool) = (Rc::clone(&worker.locks), Arc::clone(&pool));
-            worker
-                .host
-                .spawn(Box::pin(async move { locks.reload(&pool) }));
+            worker.reloads.borrow_mut().push_back(Arc::clone(&pool));
+            Rc::clone(&worker.host).spawn(Box::pin(async move {
+                let oldest = worker.reloads.borrow_mut().pop_front().unwrap();
+                worker.locks.reload(&oldest);
+            }));
         }
     }
 

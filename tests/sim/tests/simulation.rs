@@ -42,6 +42,15 @@ fn an_adopted_ttl_is_not_cut_by_a_reload() {
     assert_eq!(outcome.violations, []);
 }
 
+/// One seed has masters that are in no list, and the other two reloads during one pause.
+#[test]
+fn the_simulator_does_not_blame_the_proxy_for_its_own_set_up() {
+    for seed in [2_000_015_051, 1_000_025_979] {
+        let outcome = Simulator::new(None).run(&Scenario::from_seed(seed));
+        assert_eq!(outcome.violations, [], "{seed}");
+    }
+}
+
 #[test]
 fn every_mutation_is_caught() {
     for mutation in MUTATIONS {

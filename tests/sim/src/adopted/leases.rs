@@ -41,9 +41,9 @@ impl Leases {
     pub fn look_for_opening(fleet: &Fleet, lease: usize) {
         let (world, scenario) = (&fleet.world, &fleet.world.scenario);
         let lease = &mut world.history.borrow_mut().leases.all[lease];
-        let voters = fleet
-            .masters
-            .iter()
+        let is_listed = |index: &usize| scenario.proxies[0].settings.lists(*index);
+        let listed = (0..fleet.masters.len()).filter(is_listed);
+        let voters = (listed.clone().map(|index| &fleet.masters[index]))
             .filter(|it| !scenario.loses_data() || it.votes());
         let lacking = voters.filter(|master| {
             let left = |expiry_ms: u64| ((expiry_ms + 1) * MS).saturating_sub(master.unix_us());
@@ -52,7 +52,7 @@ impl Leases {
         });
         if world.now() < lease.end
             && !scenario.changes_list()
-            && lacking.count() > fleet.masters.len() / 2
+            && lacking.count() > listed.count() / 2
         {
             lease.unprotected_at.get_or_insert(world.now());
         }
