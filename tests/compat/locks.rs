@@ -65,7 +65,8 @@ fn a_release_never_gets_a_lock_that_has_any_hold() {
         let masters = Redis::start_many(3);
         let (old, new) = (release.locking(&masters, ""), today.locking(&masters, ""));
         for kind in ["SHARED", "PERMITS 5", "HOLDER h", "ID x"] {
-            let lock = |ttl| new.call(format!("LOCK a {ttl} {kind}")).grant();
+            // The other proxy may still be removing its refused attempt, or its ticket.
+            let lock = |ttl| new.call(format!("LOCK a {ttl} WAIT 10000 {kind}")).grant();
             let is_refused = || old.call("LOCK a 1000 WAIT 50").is_nil();
             let first = lock(20_000);
             assert!(is_refused(), "{kind}");

@@ -196,8 +196,11 @@ fn long_tickets_are_renewed_and_become_short_when_few_are_left() {
     let mut waits = wait_for_many(master, &proxy, &other);
     let ticket = master.call("KEYS redlock-proxy:v1:ticket:*:lock:0");
     let ask = |command| master.call_args(&[command, ticket[0].text()]).int();
-    let first = ask("PEXPIRETIME");
-    wait_until("a renewal", || ask("PEXPIRETIME") > first);
+    let mut last = ask("PTTL");
+    wait_until("a renewal", || {
+        let earlier = std::mem::replace(&mut last, ask("PTTL"));
+        last > earlier
+    });
     assert!(ask("PTTL") <= 5000);
     let sign_of_life = master.call("KEYS redlock-proxy:v1:live:*");
     let is_short = |key: &&str| master.call_args(&["PTTL", key]).int() <= 720;

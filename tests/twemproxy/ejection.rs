@@ -57,8 +57,10 @@ fn a_frozen_shard_is_ejected_and_accepting_connections_does_not_bring_it_back() 
 #[test]
 fn a_shard_that_answers_steadily_stays_however_long_the_pipeline() {
     // Redis answers only once it has run all that one read gave it, which is hundreds of these.
-    const TEN_MS: &str = "local function now() local t = redis.call('TIME') \
-        return t[1] * 1e6 + t[2] end local stop = now() + 10000 while now() < stop do end return 1";
+    // On newer servers TIME stands still during a script, and older ones have no `os`.
+    const TEN_MS: &str = "local has_os, now = pcall(function() return os.clock end) \
+        if not has_os then now = function() local t = redis.call('TIME') return t[1] + t[2] / 1e6 end end \
+        local stop = now() + 0.01 while now() < stop do end return 1";
     let shard = Redis::start();
     let settings = "auto_eject_hosts: true\nserver_failure_limit: 1\ntimeout: 1500";
     let proxy = proxy!(servers([&shard]) + settings);
