@@ -32,6 +32,8 @@ const COMMANDS: &str = "GET K, MGET K K, STRLEN K, GETRANGE K N N, SUBSTR K N N,
 const SCRIPTS: &[&str] = &[
     RELEASE,
     TAKE_OR_EXTEND,
+    // On a missing key, Valkey refuses this ttl and Redis does not.
+    "return redis.call('get', KEYS[1]) and redis.pcall('getex', KEYS[1], 'ex', 0)",
     "if redis.call('get', KEYS[1]) ~= ARGV[1] then return redis.error_reply('NOT mine') end \
      return redis.call('pexpire', KEYS[1], ARGV[2] + 0)",
     "if redis.call('setnx', KEYS[1], ARGV[1]) == 1 then return redis.call('pexpire', KEYS[1], ARGV[2]) end \
